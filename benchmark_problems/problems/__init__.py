@@ -1,0 +1,1 @@
+"""The bundled PEtab problems, one folder each."""

@@ -1,0 +1,1 @@
+"""Fit ODE models to semi-quantitative readings."""

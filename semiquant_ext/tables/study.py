@@ -1,0 +1,128 @@
+"""A checked PEtab problem, in one form for both versions of the format.
+
+Formulas are SymPy expressions whose symbols are ``Symbol(id, real=True)``; ``TIME`` is model time.
+Ids of the PEtab v2 mapping table are already replaced by the model's own.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import sympy
+
+from semiquant_ext.arrays import Floats, Ints
+from semiquant_ext.tables.files import ProblemFiles
+
+Scale = Literal["lin", "log", "log10"]
+
+TIME = sympy.Symbol("time", real=True)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A prior, under its PEtab v2 name (``normal``, ``log-normal``, ``gamma``, ...)."""
+
+    name: str
+    arguments: tuple[float, ...]
+    on_scale: bool = False
+    """A density of the scaled value, as with PEtab v1's ``parameterScaleNormal``."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A row of the parameter table. Numbers are on linear scale, and NaN where left blank."""
+
+    id: str
+    scale: Scale
+    lower: float
+    upper: float
+    nominal: float
+    estimate: bool
+    role: Literal["scaling", "offset", "sigma"] | None = None
+    """pyPESTO's ``parameterType``: the user asks for this to be an inner parameter."""
+    prior: Distribution | None = None
+    start_prior: Distribution | None = None
+    """Where start points are drawn from; None is uniform between the bounds, on the scale."""
+    origin: str = ""
+    """File and line, for messages."""
+
+
+@dataclass(frozen=True)
+class Observable:
+    """A row of the observable table."""
+
+    id: str
+    formula: sympy.Expr
+    placeholders: tuple[sympy.Symbol, ...]
+    noise_formula: sympy.Expr
+    """May hold this observable's own id and ``placeholders`` too."""
+    noise_placeholders: tuple[sympy.Symbol, ...]
+    distribution: Literal["normal", "laplace"]
+    transformation: Scale
+    origin: str = ""
+
+
+@dataclass(frozen=True)
+class Period:
+    """Part of an experiment. A start of ``-inf`` is a pre-equilibration."""
+
+    start: float
+    changes: dict[str, sympy.Expr]
+    """Model id -> the value that it takes at the start."""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One simulation: a v2 experiment, or a v1 pair of conditions."""
+
+    id: str
+    """The user's id; ``pre:sim`` for a v1 pair, and empty for v2 rows that name no experiment."""
+    periods: tuple[Period, ...]
+    """In order of time. The last one has a finite start."""
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What each measurement puts in its observable's placeholders, as (rows, most placeholders)."""
+
+    parameter: Ints
+    """Position in ``Study.parameters``, or -1 where the entry is a number or is unused."""
+    number: Floats
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """The measurement table as arrays, in the user's row order."""
+
+    observable: Ints
+    experiment: Ints
+    time: Floats
+    reading: Floats
+    """Finite, except that a censored or ordinal row may have NaN."""
+    overrides: Overrides
+    noise_overrides: Overrides
+    kind: Ints
+    """Position in ``MEASUREMENT_KINDS``."""
+    lower: Floats
+    upper: Floats
+    """With ``lower``, the interval of a censored row, infinite on an open side; NaN elsewhere."""
+    category: Floats
+    """The rank of an ordinal row; NaN elsewhere."""
+
+
+MEASUREMENT_KINDS = ("quantitative", "semiquantitative", "censored", "ordinal")
+
+
+@dataclass(frozen=True)
+class Study:
+    """Everything that a problem's files say, with ids resolved."""
+
+    files: ProblemFiles
+    parameters: tuple[Parameter, ...]
+    observables: tuple[Observable, ...]
+    experiments: tuple[Experiment, ...]
+    """Only those that have measurements."""
+    measurements: Measurements
+    model_ids: frozenset[str]
+    """Ids of the model's species, compartments, parameters and reactions."""
+    extension: dict[str, Any]
+    """The ``extensions: semiquant_ext:`` block of the YAML file, without PEtab's own keys."""
