@@ -1,0 +1,127 @@
+"""Tasks on a Dask cluster.
+
+Each thread of a Dask worker hands its tasks to a `Worker` process, as a local run does. So crashes,
+time limits and CPU times are handled alike, and no two threads share a model.
+"""
+
+import time
+import warnings
+import weakref
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from math import inf
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from semiquant_ext.errors import InputError, SemiquantError
+from semiquant_ext.runs.records import Outcome
+from semiquant_ext.runs.worker import Job, Worker, pack
+
+try:
+    import distributed
+except ImportError as error:
+    raise SemiquantError(
+        "Running on a cluster needs Dask distributed: pip install 'semiquant_ext[cluster]'"
+    ) from error
+
+_CHECK_INTERVAL = 0.2  # seconds between a running task's looks at whether it is still wanted
+
+
+def run_on_cluster(
+    job: Job, keys: Sequence[int], scheduler: Any, task_timeout: float | None, deadline: float
+) -> Generator[tuple[int, Outcome], None, None]:
+    """Yield tasks as they finish, until `deadline` on the monotonic clock."""
+    packed = pack(job)
+    with _connect(scheduler) as client:
+        # Unlike scattered data, a task's result is rebuilt when the machines that held it are gone.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            crew = client.submit(_Crew, packed, task_timeout, pure=False)
+        futures = client.map(_run_task, keys, crew=crew, pure=False)
+        pending = dict(zip(futures, keys, strict=True))
+        done: SimpleQueue[Any] = SimpleQueue()
+        try:
+            for future in futures:
+                future.add_done_callback(done.put)
+            while pending and (left := deadline - time.monotonic()) > 0:
+                try:
+                    future = done.get(timeout=None if left == inf else left)
+                except Empty:
+                    return
+                yield pending.pop(future), _outcome(future)
+                future.release()
+        finally:
+            for future in [*pending, crew]:
+                future.release()
+
+
+@contextmanager
+def _connect(scheduler: Any) -> Iterator[Any]:
+    """A client. The caller's own stays open."""
+    if isinstance(scheduler, distributed.Client):
+        if scheduler.status != "running":
+            raise InputError("The Dask client is closed. Pass an open one, or a scheduler address.")
+        yield scheduler
+        return
+    try:
+        client = distributed.Client(scheduler, set_as_default=False)
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {scheduler!r} ({error}). "
+            "Give the address that `dask scheduler` prints, as in tcp://HOST:8786."
+        ) from error
+    with client:
+        yield client
+
+
+def _outcome(future: Any) -> Outcome:
+    try:
+        return future.result()
+    except distributed.KilledWorker:
+        return Outcome(None, "Every Dask worker that ran the task died.", 0.0, lost=True)
+    except SemiquantError:
+        raise
+    except Exception as error:
+        raise SemiquantError(
+            f"The Dask cluster failed ({error!r}). Check that it is up and that its workers have "
+            "semiquant_ext installed, then run the same command again."
+        ) from error
+
+
+class _Crew:
+    """A run's job and idle processes on one Dask worker. They end when Dask drops this object."""
+
+    def __init__(self, packed: bytes, task_timeout: float | None) -> None:
+        self.arguments = packed, task_timeout
+        self.idle: list[Worker] = []
+        weakref.finalize(self, _stop_all, self.idle)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Crew, self.arguments
+
+
+def _stop_all(workers: list[Worker]) -> None:
+    for worker in workers:
+        worker.stop()
+
+
+def _run_task(key: int, crew: _Crew) -> Outcome | None:
+    """Runs in a thread of a Dask worker. None if the run has ended meanwhile."""
+    host = distributed.get_worker()
+    task = host.state.tasks[host.get_current_task()]
+    try:
+        worker = crew.idle.pop()
+    except IndexError:
+        worker = Worker(*crew.arguments)
+    try:
+        worker.submit(key)
+        while (outcome := worker.poll()) is None:
+            if task.state == "cancelled":
+                worker.stop()
+                return None
+            worker.connection.poll(_CHECK_INTERVAL)
+    except BaseException:
+        worker.stop()
+        raise
+    crew.idle.append(worker)
+    return outcome

@@ -1,0 +1,175 @@
+"""The run folder: claimed by one command at a time, and changed only by atomic renames."""
+
+import errno
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from filelock import FileLock, Timeout
+
+from semiquant_ext.errors import InputError, SemiquantError
+from semiquant_ext.runs.export import json_text, table_text
+from semiquant_ext.runs.manifest import FORMAT_VERSION, MANIFEST, Manifest, differences
+from semiquant_ext.runs.store import TaskStore
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["FORMAT_VERSION", "RunFolder"]
+
+logger = logging.getLogger(__name__)
+
+_LOCK = ".semiquant.lock"
+_SCRATCH = ".semiquant.tmp"
+_LOCK_PATIENCE = 1.0  # seconds; the workers of a killed command hold its lock until they are gone
+_FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+
+
+class RunFolder:
+    """A folder that holds one run. Get one from `claim` or `open`."""
+
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self.path = path
+        self.identity = manifest.identity
+        self.versions = manifest.versions
+        self._root = path.resolve()  # the caller may change directory during a run
+        self._lock = FileLock(self._root / _LOCK, timeout=_LOCK_PATIENCE, thread_local=False)
+
+    @classmethod
+    @contextmanager
+    def claim(cls, path: str | os.PathLike[str], identity: dict[str, Any]) -> Iterator[Self]:
+        """Create the folder or resume the run in it, and keep other commands out meanwhile."""
+        current = Manifest.new(identity)
+        folder = cls(Path(path).expanduser(), current)
+        folder._resumable(current)  # before the lock, to leave a refused folder untouched
+        try:
+            folder.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise folder._unwritable(error) from error
+        with folder._locked():
+            if (stored := folder._resumable(current)) is None:
+                folder.write_json(MANIFEST, current.content())
+            elif changes := "; ".join(differences(stored.versions, current.versions)):
+                folder.versions = stored.versions
+                logger.warning(
+                    "%s was begun with other library versions (%s). "
+                    "New results may differ from those of an unbroken run.",
+                    folder.path,
+                    changes,
+                )
+            yield folder
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        """An existing run. Reading needs no lock or write access; each write takes the lock."""
+        folder = Path(path).expanduser()
+        return cls(folder, Manifest.read(folder))
+
+    def store(self, name: str) -> TaskStore:
+        """The finished tasks of one kind, such as "starts"."""
+        where = f"tasks/{name}"
+        return TaskStore(self._inside(where), lambda file: self.writing(f"{where}/{file}"))
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """A path at which to make a file or folder. It becomes `name` if the block succeeds."""
+        target = self._inside(name)
+        with self._locked():
+            try:
+                (self._root / _SCRATCH).mkdir(exist_ok=True)
+                with tempfile.TemporaryDirectory(dir=self._root / _SCRATCH) as scratch:
+                    draft = Path(scratch, target.name)
+                    yield draft
+                    for path in [draft, *draft.rglob("*")] if draft.is_dir() else [draft]:
+                        _flush(path)
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    if draft.is_dir() and target.exists():  # no rename replaces a full folder
+                        target.replace(f"{draft}.old")
+                    draft.replace(target)
+            except OSError as error:
+                raise self._unwritable(error) from error
+
+    def write_json(self, name: str, value: Any) -> None:
+        """Write strict JSON, with null for non-finite numbers."""
+        with self.writing(name) as path:
+            path.write_text(json_text(value), encoding="utf-8")
+
+    def write_table(self, name: str, frame: "pd.DataFrame") -> None:
+        """Write TSV with exact floats and no live formulas. A named index becomes a column."""
+        with self.writing(name) as path:
+            path.write_text(table_text(frame), encoding="utf-8")
+
+    def _resumable(self, current: Manifest) -> Manifest | None:
+        """The manifest of the same run, or None if the folder is free. Anything else is refused."""
+        try:
+            names = {entry.name for entry in self.path.iterdir()} - {_LOCK, _SCRATCH}
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise self._unwritable(error) from error
+        if not names:
+            return None
+        if MANIFEST not in names:
+            raise InputError(
+                f"{self.path} is not empty and is not a run folder. Choose a new or empty folder."
+            )
+        stored = Manifest.read(self.path)
+        if changes := "; ".join(differences(stored.identity, current.identity)):
+            raise InputError(
+                f"{self.path} holds a different run: {changes}. Undo the change to resume that "
+                "run, or choose another folder for this one."
+            )
+        return stored
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Hold the lock, which the system drops when its holder dies. Calls may nest."""
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"{self.path} is in use by another command. Wait for it to end, or choose "
+                "another folder."
+            ) from None
+        except OSError as error:
+            raise self._unwritable(error) from error
+        try:
+            yield
+        finally:
+            if self._lock.lock_counter == 1:  # also clears what a killed command left
+                shutil.rmtree(self._root / _SCRATCH, ignore_errors=True)
+            self._lock.release()
+
+    def _inside(self, name: str) -> Path:
+        path = self._root / name
+        if ".." in Path(name).parts or not path.parent.resolve().is_relative_to(self._root):
+            raise InputError(
+                f"{name!r} leads out of the run folder {self.path}. Use a plain name, "
+                "and replace links inside the folder by what they point to."
+            )
+        return path
+
+    def _unwritable(self, error: OSError) -> SemiquantError:
+        if error.errno in _FULL:
+            return SemiquantError(
+                f"There is no room left to write to {self.path} ({os.strerror(error.errno)}). "
+                "What it holds is intact. Free some space, then run the same command again."
+            )
+        return InputError(
+            f"Cannot write to the run folder {self.path} ({error}). "
+            "Choose a folder that you can write to, or copy the run to one."
+        )
+
+
+def _flush(path: Path) -> None:
+    """Force the content to disk, so that a power cut leaves no empty file under the final name."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

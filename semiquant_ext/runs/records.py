@@ -1,0 +1,66 @@
+"""What a task gives back, and its exact form in strict JSON.
+
+JSON has no arrays of numbers with a type and no non-finite floats, so these become objects with
+the key "$array" or "$float". A record's own keys that begin with "$" get a second one.
+"""
+
+import base64
+import math
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A finished task: its record, or the error if it raised, crashed or hung.
+
+    `lost` marks a crash or a hang. The machine may be at fault, so a resumed run tries again.
+    """
+
+    record: Record | None
+    error: str | None
+    cpu_seconds: float
+    lost: bool = False
+
+
+def encode(value: Any) -> Any:
+    """`value` in strict JSON types. Tuples become lists, and NumPy scalars Python's."""
+    match value:
+        case np.ndarray() if value.dtype.kind in "biufcU":
+            data = base64.b64encode(value.tobytes()).decode()
+            return {"$array": data, "dtype": value.dtype.str, "shape": list(value.shape)}
+        case np.bool_() | np.integer() | np.float16() | np.float32() | np.float64():
+            return encode(value.item())
+        case float() if not math.isfinite(value):
+            return {"$float": struct.pack(">d", value).hex()}
+        case str():
+            return str.__str__(value)  # a subclass, such as an enum, becomes plain text
+        case None | int() | float():
+            return value
+        case list() | tuple():
+            return [encode(item) for item in value]
+        case dict() if all(isinstance(key, str) for key in value):
+            return {
+                f"${key}" if key.startswith("$") else encode(key): encode(item)
+                for key, item in value.items()
+            }
+    raise TypeError(f"Only JSON values and numeric arrays can be stored, not {value!r:.80}.")
+
+
+def decode(value: Any) -> Any:
+    """The inverse of `encode`, to the last bit."""
+    match value:
+        case {"$array": data, "dtype": dtype, "shape": shape}:
+            return np.frombuffer(bytearray(base64.b64decode(data)), dtype).reshape(shape)
+        case {"$float": bits}:
+            return np.frombuffer(bytes.fromhex(bits), ">f8").item()
+        case list():
+            return [decode(item) for item in value]
+        case dict():
+            return {key.removeprefix("$"): decode(item) for key, item in value.items()}
+    return value
