@@ -1,0 +1,219 @@
+"""Write T1 and M1 to M4 as PEtab v1 problems with seeded synthetic readings."""
+
+import argparse
+import functools
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from benchmark_problems.definitions import NAMES, Definition, read_definition
+from benchmark_problems.integrate import integrate
+from benchmark_problems.truth import SHAPES, TrueMapping, Truth
+from semiquant_ext.errors import InputError
+
+# Readings before noise span [0.5, 1.5]. pyPESTO's spline cannot go below zero, which is then ten
+# standard deviations of the default noise away.
+LOWEST_READING = 0.5
+NOISE = 0.05
+
+
+def generate(
+    name: str,
+    folder: str | Path,
+    seed: int = 0,
+    shapes: str | Mapping[str, str] | None = None,
+    known_sigma: bool = False,
+    noise: float = NOISE,
+) -> Path:
+    """Write a problem into ``folder``, and return the path of its YAML file.
+
+    ``shapes`` is one key of ``SHAPES`` for all observables, or one for each of some observables.
+    ``noise`` is the standard deviation as a share of the readings' range. With ``known_sigma`` it
+    stands in the measurement table as a number. No option changes the model or observable files.
+    """
+    definition = read_definition(name)
+    if not noise > 0:
+        raise InputError(f"noise is {noise}, and must be positive.")
+    outputs = _true_outputs(name)
+    truth = Truth(
+        seed=seed,
+        parameters={id_: entry.true_value for id_, entry in definition.parameters.items()},
+        sigmas=dict.fromkeys(outputs, noise),
+        mappings={
+            id_: _stretch(shape, outputs[id_])
+            for id_, shape in _choose_shapes(definition, shapes).items()
+        },
+        outputs=outputs,
+    )
+    # The name is part of the seed, so that the problems do not share their noise.
+    rng = np.random.default_rng([seed, *name.encode()])
+    tables = {
+        "condition": _condition_table(definition),
+        "observable": _observable_table(definition),
+        "measurement": _measurement_table(definition, truth, known_sigma, rng),
+        "parameter": _parameter_table(definition, truth, known_sigma),
+    }
+
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    for kind, table in tables.items():
+        table.to_csv(folder / f"{kind}s.tsv", sep="\t", index=False)
+    (folder / "model.xml").write_text(definition.sbml, encoding="utf-8")
+    (folder / "README.md").write_text(_readme(name, definition, truth), encoding="utf-8")
+    truth.write(folder)
+    files = {f"{kind}_files": [f"{kind}s.tsv"] for kind in tables if kind != "parameter"}
+    index = {
+        "format_version": 1,
+        "parameter_file": "parameters.tsv",
+        "problems": [{"sbml_files": ["model.xml"], **files}],
+    }
+    (folder / "problem.yaml").write_text(yaml.safe_dump(index, sort_keys=False))
+    return folder / "problem.yaml"
+
+
+@functools.cache
+def _true_outputs(name: str) -> dict[str, list[float]]:
+    definition = read_definition(name)
+    observables = definition.observables
+    formulas = {id_: observable.formula for id_, observable in observables.items()}
+    grid = sorted({t for entry in observables.values() for ts in entry.times.values() for t in ts})
+    courses = {
+        condition: integrate(definition.sbml, values, formulas, grid)
+        for condition, values in definition.conditions.items()
+    }
+    return {
+        id_: [
+            _rounded(courses[condition][id_][grid.index(time)])
+            for condition, times in observable.times.items()
+            for time in times
+        ]
+        for id_, observable in observables.items()
+    }
+
+
+def _rounded(number: float) -> float:
+    """Drop the digits that hold integration error, which differs between platforms."""
+    return float(f"{number:.7g}")
+
+
+def _choose_shapes(
+    definition: Definition, shapes: str | Mapping[str, str] | None
+) -> dict[str, str]:
+    defaults = {id_: observable.shape for id_, observable in definition.observables.items()}
+    wanted = dict.fromkeys(defaults, shapes) if isinstance(shapes, str) else dict(shapes or {})
+    for id_, shape in wanted.items():
+        if id_ not in defaults:
+            raise InputError(f"There is no observable {id_!r}. Choose from {', '.join(defaults)}.")
+        if shape not in SHAPES:
+            raise InputError(f"There is no shape {shape!r}. Choose from {', '.join(SHAPES)}.")
+        if shape == "fret" and defaults[id_] != "fret":
+            raise InputError(f"{id_} is no fraction of a probe. Choose another shape than 'fret'.")
+    return defaults | wanted
+
+
+def _stretch(shape: str, outputs: list[float]) -> TrueMapping:
+    """The mapping of this shape that takes the outputs onto the readings' range."""
+    ends = np.array([min(outputs), max(outputs)])
+    origin, width = (0.0, 1.0) if shape == "fret" else (ends[0], ends[1] - ends[0])
+    bottom, top = SHAPES[shape]((ends - origin) / width)
+    gain = 1 / (top - bottom)
+    return TrueMapping(shape, *map(_rounded, (origin, width, LOWEST_READING - gain * bottom, gain)))
+
+
+def _condition_table(definition: Definition) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"conditionId": id_, **values} for id_, values in definition.conditions.items()
+    )
+
+
+def _observable_table(definition: Definition) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "observableId": id_,
+            "observableFormula": observable.formula,
+            "noiseFormula": f"noiseParameter1_{id_}",
+            "observableTransformation": "lin",
+            "noiseDistribution": "normal",
+        }
+        for id_, observable in definition.observables.items()
+    )
+
+
+def _measurement_table(
+    definition: Definition, truth: Truth, known_sigma: bool, rng: np.random.Generator
+) -> pd.DataFrame:
+    parts = []
+    for id_, observable in definition.observables.items():
+        schedule = observable.times
+        readings = rng.normal(truth.mappings[id_](truth.outputs[id_]), truth.sigmas[id_])
+        columns = {
+            "observableId": id_,
+            "simulationConditionId": [key for key, times in schedule.items() for _ in times],
+            "time": np.concatenate(list(schedule.values())),
+            "measurement": readings.round(4),
+            "noiseParameters": truth.sigmas[id_] if known_sigma else f"sigma_{id_}",
+            "measurementType": "semiquantitative",
+        }
+        parts.append(pd.DataFrame(columns))
+    return pd.concat(parts)
+
+
+def _parameter_table(definition: Definition, truth: Truth, known_sigma: bool) -> pd.DataFrame:
+    rows = [
+        (id_, "log10", *parameter.bounds, parameter.true_value, 1, "")
+        for id_, parameter in definition.parameters.items()
+    ]
+    if not known_sigma:
+        # pyPESTO accepts an inner sigma with this scale and these bounds only.
+        rows += [
+            (f"sigma_{id_}", "lin", 0, np.inf, sigma, 1, "sigma")
+            for id_, sigma in truth.sigmas.items()
+        ]
+    columns = (
+        "parameterId parameterScale lowerBound upperBound nominalValue estimate parameterType"
+    ).split()
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _readme(name: str, definition: Definition, truth: Truth) -> str:
+    origin = f"The model is that of {definition.credit}. {definition.remark}".strip()
+    if definition.original:
+        origin += (
+            " Equations, constants, bounds, conditions and times follow"
+            f" `{definition.original}` in the PEtab benchmark collection."
+        )
+    data = (
+        "The readings are synthetic: the model's outputs at the nominal parameters, bent by the"
+        f" mappings below, plus Gaussian noise (seed {truth.seed}). `truth.json` holds the"
+        " parameters, outputs, mappings and noise levels."
+    )
+    table = "| Observable | Readings | Mapping | Sigma |\n|---|---|---|---|\n" + "".join(
+        f"| `{id_}` | {len(truth.outputs[id_])} | {mapping.shape} | {truth.sigmas[id_]:g} |\n"
+        for id_, mapping in truth.mappings.items()
+    )
+    heading = f"# {name.upper()}: {definition.title}"
+    return "\n\n".join([heading, textwrap.fill(origin, 100), textwrap.fill(data, 100), table])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, required=True, help="gets one folder per problem")
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--shape", choices=SHAPES, help="one shape for every observable")
+    parser.add_argument("--known-sigma", action="store_true")
+    options = parser.parse_args()
+    try:
+        for name in options.only:
+            folder = options.out / name
+            print(generate(name, folder, options.seed, options.shape, options.known_sigma))
+    except InputError as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    main()
