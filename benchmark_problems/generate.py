@@ -155,6 +155,7 @@ def _measurement_table(
             "simulationConditionId": [key for key, times in schedule.items() for _ in times],
             "time": np.concatenate(list(schedule.values())),
             "measurement": readings.round(4),
+            "observableParameters": "",  # pyPESTO needs the column
             "noiseParameters": truth.sigmas[id_] if known_sigma else f"sigma_{id_}",
             "measurementType": "semiquantitative",
         }
@@ -173,9 +174,15 @@ def _parameter_table(definition: Definition, truth: Truth, known_sigma: bool) ->
             (f"sigma_{id_}", "lin", 0, np.inf, sigma, 1, "sigma")
             for id_, sigma in truth.sigmas.items()
         ]
-    columns = (
-        "parameterId parameterScale lowerBound upperBound nominalValue estimate parameterType"
-    ).split()
+    columns = [
+        "parameterId",
+        "parameterScale",
+        "lowerBound",
+        "upperBound",
+        "nominalValue",
+        "estimate",
+        "parameterType",
+    ]
     return pd.DataFrame(rows, columns=columns)
 
 
