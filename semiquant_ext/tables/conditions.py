@@ -1,0 +1,65 @@
+"""The condition table: wide in PEtab v1, long in v2."""
+
+import re
+from collections.abc import Set
+
+import pandas as pd
+import sympy
+
+from semiquant_ext.tables.checking import Checker, names_in
+from semiquant_ext.tables.faults import quote
+from semiquant_ext.tables.formulas import ID
+from semiquant_ext.tables.numbers import NUMBER
+
+Conditions = dict[str, dict[str, sympy.Expr]]
+"""Condition id -> target id -> value."""
+
+_NUMBER_OR_ID = re.compile(f"(?:{NUMBER.pattern}|{ID.pattern})?", NUMBER.flags)
+
+
+def condition_targets(table: Checker) -> dict[str, str]:
+    """Each id that a condition sets, with file and line of its first use."""
+    if table.table.schema.version == 1:
+        cells = [
+            (name, int((values != "").argmax()))
+            for name, values in table.table.columns.items()
+            if name not in table.table.schema.columns and any(values)
+        ]
+    else:
+        cells = [(name, row) for row, name in enumerate(table.resolved("targetId")) if name]
+    targets: dict[str, str] = {}
+    for name, row in cells:
+        targets.setdefault(name, table.table.origin(row))
+    return targets
+
+
+def read_conditions(table: Checker, known: Set[str]) -> Conditions:
+    """``known`` holds the ids that a value may use."""
+    wide = table.table.schema.version == 1
+    ids = table.ids("conditionId", unique=wide)
+    conditions: Conditions = {name: {} for name in ids}
+    if wide:
+        columns = {name: [name] * len(table) for name in condition_targets(table)}
+        for column in columns:
+            table.refuse(
+                [not _NUMBER_OR_ID.fullmatch(cell) for cell in table[column]],
+                lambda row, column=column: (  # type: ignore[misc]
+                    f"{quote(table[column][row])} in {quote(column)} is neither a number nor an "
+                    "id. Formulas in conditions need PEtab v2."
+                ),
+            )
+    else:
+        columns = {"targetValue": list(table.ids("targetId", unique=False))}
+        table.require("targetValue")
+        table.refuse_cells(
+            "targetId",
+            pd.DataFrame({"id": ids, "target": columns["targetValue"]}).duplicated().to_numpy(),
+            "is set twice in this condition. Keep one row.",
+        )
+    for column, targets in columns.items():
+        values = table.formulas(column)
+        table.refuse_unknown(column, [names_in(value) for value in values], known)
+        for name, target, value in zip(ids, targets, values, strict=True):
+            if value is not sympy.nan:
+                conditions[name][target] = value
+    return conditions

@@ -1,0 +1,140 @@
+"""Checks that need several tables at once."""
+
+import json
+import re
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from semiquant_ext.tables.checking import Checker, names_in
+from semiquant_ext.tables.faults import Faults, quote, remedy
+from semiquant_ext.tables.sbml import ModelIds
+from semiquant_ext.tables.schema import Holds
+from semiquant_ext.tables.study import MEASUREMENT_KINDS, Study
+
+_MAY_NAME_PARAMETERS = (Holds.ID, Holds.LIST, Holds.FORMULA)
+
+
+def check_parameter_ids(
+    table: Checker, study: Study, model: ModelIds, targets: Mapping[str, str]
+) -> None:
+    """Each row of the parameter table must decide the value of something."""
+    ids = [parameter.id for parameter in study.parameters]
+    table.refuse(
+        [model.kinds.get(name, "parameter") != "parameter" for name in ids],
+        lambda row: (
+            f"{quote(ids[row])} is a {model.kinds[ids[row]]} of the model. Add a parameter with "
+            "another id, and assign it in the model or the condition table."
+        ),
+    )
+    table.refuse_cells(
+        "parameterId",
+        [name in model.assigned or name in model.integrated for name in ids],
+        "is set by a rule of the model. Remove the row or the rule.",
+    )
+    table.refuse(
+        [parameter.estimate and parameter.id in targets for parameter in study.parameters],
+        lambda row: (
+            f"{quote(ids[row])} is estimated, but a condition sets it ({targets[ids[row]]}). "
+            "Remove this row, or estimate a new parameter that the condition assigns to it."
+        ),
+    )
+    used = model.kinds.keys() | _words(study)
+    unlisted = {name for name, kind in model.kinds.items() if kind == "parameter"} - set(ids)
+    table.refuse(
+        [name and name not in used for name in table["parameterId"]],
+        lambda row: (
+            f"{quote(ids[row])} is not in the model, and no table uses it. "
+            + remedy(ids[row], unlisted, "Correct the id, or remove the row.")
+        ),
+    )
+
+
+def check_targets(
+    study: Study, model: ModelIds, targets: Mapping[str, str], faults: Faults
+) -> None:
+    """Conditions set the model's quantities, or ids that the observables use."""
+    formulas = (f for o in study.observables for f in (o.formula, o.noise_formula))
+    settable = names_in(*formulas) - {"time"} | model.kinds.keys()
+    faults.add_each(
+        [name for name in targets if name not in settable],
+        targets.__getitem__,
+        lambda name: (
+            f"the condition sets {quote(name)}, which is not in the model or an observable. "
+            + remedy(name, settable, "Correct the id, or remove it.")
+        ),
+    )
+    faults.add_each(
+        [name for name in targets if name in model.assigned or model.kinds.get(name) == "reaction"],
+        targets.__getitem__,
+        lambda name: (
+            f"the condition sets {quote(name)}, which the model computes at all times. "
+            "Set a quantity that it depends on."
+        ),
+    )
+
+
+def check_outputs_are_set(table: Checker, study: Study, targets: Mapping[str, str]) -> None:
+    """An id that only conditions define needs a value wherever it is measured."""
+    outputs = targets.keys() - study.model_ids - {parameter.id for parameter in study.parameters}
+    if not outputs:
+        return
+    rows = study.measurements
+    needs = [names_in(o.formula, o.noise_formula) & outputs for o in study.observables]
+    pairs = pd.DataFrame({"observable": rows.observable, "experiment": rows.experiment})
+    earliest = pairs.iloc[np.argsort(rows.time, kind="stable")].drop_duplicates().sort_index()
+    unset = []
+    for row, observable, experiment in earliest.itertuples():
+        if observable >= 0 and experiment >= 0:
+            periods = study.experiments[experiment].periods
+            begun = (period.changes for period in periods if not period.start > rows.time[row])
+            unset += [(row, name) for name in sorted(needs[observable].difference(*begun))]
+    table.faults.add_each(
+        unset,
+        lambda item: table.table.origin(item[0]),
+        lambda item: (
+            f"the observable uses {quote(item[1])}, which has no value in this row's condition. "
+            "Give it one in the condition table."
+        ),
+    )
+
+
+def check_noise_is_positive(
+    observables: Checker, measurements: Checker, study: Study, targets: Mapping[str, str]
+) -> None:
+    """For a noise formula that is one number, one fixed parameter or one placeholder."""
+    fixed = {p.id: p.nominal for p in study.parameters if not p.estimate and p.id not in targets}
+    rows = study.measurements
+    has_noise = rows.kind != MEASUREMENT_KINDS.index("ordinal")
+    measured = set(np.unique(rows.observable[has_noise]).tolist())
+    noises = [observable.noise_formula for observable in study.observables]
+    known = [float(f) if f.is_Number else fixed.get(getattr(f, "name", ""), np.nan) for f in noises]
+    complaint = "gives a noise scale that is not positive. Give a positive one, or estimate it."
+    observables.refuse_cells(
+        "noiseFormula", [value <= 0 and i in measured for i, value in enumerate(known)], complaint
+    )
+
+    slots = [
+        o.noise_placeholders.index(f) if f in o.noise_placeholders else -1
+        for o, f in zip(study.observables, noises, strict=True)
+    ]
+    slot = np.array([*slots, -1])[rows.observable]
+    (direct,) = np.nonzero(has_noise & (slot >= 0))
+    nominal = np.array([*(fixed.get(p.id, np.nan) for p in study.parameters), np.nan])
+    bad = np.zeros(len(measurements), bool)
+    bad[direct] = (rows.noise_overrides.number[direct, slot[direct]] <= 0) | (
+        nominal[rows.noise_overrides.parameter[direct, slot[direct]]] <= 0
+    )
+    measurements.refuse_cells("noiseParameters", bad, complaint)
+
+
+def _words(study: Study) -> set[str]:
+    """Whatever may refer to a parameter. Taken from the text, so a faulty formula counts too."""
+    texts = [json.dumps(study.extension, default=str)]
+    for kind, table in study.files.tables.items():
+        if kind != "parameters":
+            for name, cells in table.columns.items():
+                if table.schema.holds(name) in _MAY_NAME_PARAMETERS or kind == "mapping":
+                    texts += [name, *pd.unique(cells)]
+    return set(re.findall(r"\b[A-Za-z_]\w*", " ".join(texts)))

@@ -1,0 +1,129 @@
+"""Split the text of a table file into rows and cells."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from semiquant_ext.errors import InputError
+from semiquant_ext.tables.cleaning import build_table, fold, trim
+from semiquant_ext.tables.faults import Faults, quote
+from semiquant_ext.tables.schema import Holds, Schema
+from semiquant_ext.tables.table import Table
+from semiquant_ext.tables.text import read_text
+
+MAX_TABLE_MEGABYTES = 500
+MAX_ROWS = 5_000_000
+MAX_CELLS = 50_000_000
+MAX_TITLE_LINES = 100
+
+_SEPARATORS = "\t;,|"
+_HEADER_SAMPLE = 2000
+# Spreadsheets start their error values with the same sign: #N/A, #REF!, #NAME?
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
+
+
+def read_table(path: Path, schema: Schema) -> Table:
+    stream = io.StringIO(read_text(path, MAX_TABLE_MEGABYTES))
+    top = list(islice(stream, MAX_TITLE_LINES + 1))
+    skipped = _find_header(top, path, schema)
+    separator = _separator(top[skipped])
+    records = _records(chain(top[skipped:], stream), skipped, separator, path, schema)
+    _, header = next(records)
+    width = len(header)
+    has_comments = fold(header[0]) in {
+        fold(name) for name, holds in schema.columns.items() if holds is not Holds.TEXT
+    }
+
+    cells: list[str] = []
+    lines, overlong = [], []
+    for line, row in records:
+        if row == header or (has_comments and row[0][:1] == "#" and _COMMENT.match(row[0])):
+            continue
+        if len(row) != width:
+            if any(row[width:]):
+                overlong.append(line)
+            row = (row + [""] * width)[:width]
+        cells += row
+        lines.append(line)
+        if len(cells) > MAX_CELLS:
+            raise InputError(
+                f"{path}, line {line}: the table is above the limit of {MAX_CELLS:,} cells. "
+                "Remove the columns that the fit does not need."
+            )
+
+    faults = Faults()
+    faults.add_each(
+        overlong,
+        lambda line: f"{path}, line {line}",
+        lambda _: (
+            f"the row has more cells than the header's {width}. Name the extra column, or put "
+            f"quotes around a cell that holds the separator {quote(separator)}."
+        ),
+    )
+    faults.raise_any()
+    grid = np.array(cells, object).reshape(len(lines), width)
+    return build_table(schema, header, grid, f"{path}, line", skipped + 1, np.array(lines, int))
+
+
+def _find_header(lines: list[str], path: Path, schema: Schema) -> int:
+    """The position of the line that names most of PEtab's columns; a title may stand above it."""
+    names = {fold(name) for name in schema.columns}
+    counts = [len(names & set(map(fold, re.split(f"[{_SEPARATORS}]", line)))) for line in lines]
+    if not any(counts):
+        raise InputError(
+            f"{path}, line 1: found no header for a table of {schema.kind}. Start the file with "
+            f"the column names ({', '.join(schema.required)}, ...), separated by tabs."
+        )
+    return counts.index(max(counts))
+
+
+def _separator(header: str) -> str:
+    """Judged by the header alone, since cells hold semicolons and commas of their own."""
+    sample = header.strip()[:_HEADER_SAMPLE].replace('"', "").replace("'", "")
+    if not set(sample) & set(_SEPARATORS):
+        return "\t"
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    return sniffer.sniff(re.sub(r"[^ -~\t]", "", sample), _SEPARATORS).delimiter
+
+
+def _records(
+    text: Iterator[str], skipped: int, separator: str, path: Path, schema: Schema
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with the line on which it starts."""
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    # The cache also lets equal cells share their memory.
+    trimmed = lru_cache(maxsize=100_000)(trim)
+    line = skipped + 1
+    try:
+        for row in reader:
+            end = skipped + reader.line_num
+            if end > line and any(_holds_rows(cell, separator, schema) for cell in row):
+                raise InputError(
+                    f"{path}, line {line}: a quotation mark opens a cell that swallows the rows "
+                    f"up to line {end}. Close or remove it."
+                )
+            if end > MAX_ROWS:
+                raise InputError(
+                    f"{path}: the table is above the limit of {MAX_ROWS:,} lines. "
+                    "Thin out or average the rows."
+                )
+            row = list(map(trimmed, row))
+            if any(row):
+                yield line, row
+            line = end + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {line}: {error}. Look for a quotation mark that is never closed."
+        ) from None
+
+
+def _holds_rows(cell: str, separator: str, schema: Schema) -> bool:
+    fewest = max(len(schema.required) - 1, 1)
+    return any(line.count(separator) >= fewest for line in cell.split("\n")[1:])

@@ -1,0 +1,94 @@
+"""The simulations that the measurements ask for: v1 pairs of conditions, or v2 experiments."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import sympy
+
+from semiquant_ext.arrays import Ints
+from semiquant_ext.tables.checking import Checker
+from semiquant_ext.tables.conditions import Conditions
+from semiquant_ext.tables.faults import quote
+from semiquant_ext.tables.formulas import parse_formula
+from semiquant_ext.tables.study import Experiment, Period
+
+Used = tuple[tuple[Experiment, ...], Ints]
+"""The experiments in order of first use, and each measurement's position there (-1 if faulty)."""
+
+
+def pair_conditions(
+    measurements: Checker, conditions: Conditions, constants: Mapping[str, str]
+) -> Used:
+    """``constants`` holds the value, as a formula, that a blank cell gives to each constant."""
+    names = list(conditions)
+    measurements.require("simulationConditionId")
+    main = measurements.positions("simulationConditionId", names, "condition")
+    before = measurements.positions("preequilibrationConditionId", names, "condition")
+    rows, pairs = _in_order_of_use(np.where(main < 0, -1, (before + 1) * len(names) + main))
+    experiments = []
+    for position, pair in enumerate(pairs):
+        first, second = divmod(pair, len(names))
+        name, changes = names[second], conditions[names[second]]
+        if not first:
+            experiments.append(Experiment(name, (Period(0.0, changes),)))
+            continue
+        earlier = conditions[names[first - 1]]
+        # States carry over from the pre-equilibration, but constants do not.
+        restored: dict[str, sympy.Expr] = {}
+        for target in [t for t in earlier if t in constants and t not in changes]:
+            try:
+                restored[target] = parse_formula(constants[target])
+            except ValueError:
+                measurements.faults.add(
+                    measurements.table.origin(int(np.argmax(rows == position))),
+                    f"the pre-equilibration sets {quote(target)}, and the model's own value "
+                    f"cannot be restored. Give it a value in the condition {quote(name)}.",
+                )
+        periods = Period(-math.inf, earlier), Period(0.0, restored | changes)
+        experiments.append(Experiment(f"{names[first - 1]}:{name}", periods))
+    return tuple(experiments), rows
+
+
+def read_experiments(table: Checker, measurements: Checker, conditions: Conditions) -> Used:
+    ids = table.ids("experimentId", unique=False)
+    table.require("time")
+    times = table.numbers("time")
+    table.refuse_cells(
+        "time", times == np.inf, "cannot start a period. Use -inf for a pre-equilibration."
+    )
+    table.positions("conditionId", list(conditions), "condition")
+
+    timelines: dict[str, dict[float, dict[str, sympy.Expr]]] = defaultdict(dict)
+    clashes = []
+    for name, time, condition in zip(ids, times.tolist(), table["conditionId"], strict=True):
+        changes, new = timelines[name].setdefault(time, {}), conditions.get(condition, {})
+        clashes.append(min(changes.keys() & new.keys(), default=None))
+        changes.update(new)
+    table.refuse(
+        clashes,
+        lambda row: (
+            f"{table.cell('conditionId', row)} sets {quote(clashes[row])}, as does another "
+            "condition at this time. Set it once."
+        ),
+    )
+
+    timelines[""] = {}
+    names = list(timelines)
+    rows, used = _in_order_of_use(measurements.positions("experimentId", names, "experiment"))
+    return tuple(_experiment(names[i], timelines[names[i]]) for i in used), rows
+
+
+def _experiment(name: str, timeline: dict[float, dict[str, sympy.Expr]]) -> Experiment:
+    periods = [Period(start, timeline[start]) for start in sorted(timeline)]
+    if not periods or periods[-1].start == -math.inf:
+        periods.append(Period(0.0, {}))
+    return Experiment(name, tuple(periods))
+
+
+def _in_order_of_use(keys: Ints) -> tuple[Ints, list[int]]:
+    rows = np.full(len(keys), -1, np.intp)
+    rows[keys >= 0], distinct = pd.factorize(keys[keys >= 0])
+    return rows, distinct.tolist()

@@ -1,0 +1,67 @@
+"""The content of a problem's files, cleaned but not yet checked."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from semiquant_ext.tables.cleaning import settle_names, table_from_frame
+from semiquant_ext.tables.manifest import Manifest, manifest_text
+from semiquant_ext.tables.schema import SCHEMAS
+from semiquant_ext.tables.table import Table, write_table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ProblemFiles:
+    """All that defines a problem. It needs none of the files that it came from."""
+
+    version: int
+    name: str
+    sbml: str
+    tables: dict[str, Table]
+    """By kind: parameters, observables, measurements, conditions; in v2, experiments, mapping."""
+    extension: dict[str, Any]
+    """The ``extensions: semiquant_ext:`` block, without ``version`` and ``required``."""
+    model_id: str
+    model_origin: str
+    """The model's file, for messages."""
+
+    def frame(self, kind: str) -> pd.DataFrame:
+        """A copy of a table as strings, with the user's row order and extra columns."""
+        return self.tables[kind].frame()
+
+    def origin(self, kind: str, row: int) -> str:
+        """File and line of a row, for messages."""
+        return self.tables[kind].origin(row)
+
+    def with_table(self, kind: str, frame: pd.DataFrame) -> "ProblemFiles":
+        table = table_from_frame(SCHEMAS[self.version][kind], frame)
+        return replace(self, tables=settle_names(self.tables | {kind: table}, self.sbml))
+
+    def with_extension(self, extension: dict[str, Any]) -> "ProblemFiles":
+        return replace(self, extension=extension)
+
+    def digests(self) -> dict[str, str]:
+        """A hash of each part, which does not depend on how its file was saved."""
+        texts = {"model": self.sbml, "extension": json.dumps(self.extension, sort_keys=True)}
+        digests = {part: hashlib.sha256(text.encode()).hexdigest() for part, text in texts.items()}
+        return digests | {kind: table.digest() for kind, table in self.tables.items()}
+
+    def write(self, folder: str | os.PathLike[str]) -> Path:
+        """Write a PEtab problem that stands alone, and return the path of its YAML file."""
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        model = Path("model.xml")
+        (folder / model).write_text(self.sbml, encoding="utf-8", newline="\n")
+        names = {kind: [Path(f"{kind}.tsv")] for kind, table in self.tables.items() if len(table)}
+        names.setdefault("parameters", [Path("parameters.tsv")])
+        for kind, (name,) in names.items():
+            write_table(self.frame(kind), folder / name)
+        manifest = Manifest(self.version, self.name, self.model_id, model, names, self.extension)
+        path = folder / "problem.yaml"
+        path.write_text(manifest_text(manifest), encoding="utf-8", newline="\n")
+        return path

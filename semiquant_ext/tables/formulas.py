@@ -1,0 +1,231 @@
+"""PEtab's formulas as SymPy expressions.
+
+petab's own parser takes a second to import and has no limits: it works on ``9^9^9^9`` for ever.
+Here nothing is run as code, constants are folded in floating point as they arise, and only small
+numbers stay exact, so that SymPy never starts on an enormous integer.
+
+From loosest to tightest: ``&&`` and ``||`` (equal, as in PEtab), comparisons, ``+ -``, ``* /``,
+the prefixes ``+ - !``, and ``^``, which groups to the right.
+"""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import sympy
+from sympy.logic.boolalg import Boolean
+
+from semiquant_ext.tables.faults import quote, remedy
+from semiquant_ext.tables.numbers import NUMBER
+
+MAX_FORMULA_LENGTH = 20_000
+MAX_FORMULA_DEPTH = 40
+
+ID = re.compile(r"[A-Za-z_]\w*", re.A)
+RESERVED = ("time", "inf", "nan", "true", "false")
+
+_MAX_EXACT = 1000
+_TOKEN = re.compile(
+    rf"(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?|{ID.pattern}|[<>=!]=|&&|\|\||\S", re.A
+)
+_COMPARISONS = {
+    "<": sympy.Lt,
+    "<=": sympy.Le,
+    ">": sympy.Gt,
+    ">=": sympy.Ge,
+    "==": sympy.Eq,
+    "!=": sympy.Ne,
+}
+_TRIGONOMETRIC = [
+    name + h for name in ("sin", "cos", "tan", "sec", "csc", "cot") for h in ("", "h")
+]
+_UNARY = {
+    **{name: getattr(sympy, name) for name in ("exp", "sign", "sqrt", *_TRIGONOMETRIC)},
+    **{f"arc{name}": getattr(sympy, f"a{name}") for name in _TRIGONOMETRIC},
+    "abs": sympy.Abs,
+    "ln": sympy.log,
+    "log": sympy.log,
+}
+_LOG_BASES = {"log2": 2, "log10": 10}
+_EXTREMES = {"min": sympy.Min, "max": sympy.Max}
+_FUNCTIONS = (*_UNARY, *_LOG_BASES, *_EXTREMES, "pow", "piecewise")
+
+
+def symbol(name: str) -> sympy.Symbol:
+    return sympy.Symbol(name, real=True)
+
+
+def parse_formula(text: str, aliases: Mapping[str, str] | None = None) -> sympy.Expr:
+    """Raises ``ValueError`` with cause and remedy. ``aliases`` replaces ids by others."""
+    if len(text) > MAX_FORMULA_LENGTH:
+        raise ValueError(
+            f"it is above the limit of {MAX_FORMULA_LENGTH:,} characters. "
+            "Move parts of it into assignment rules of the model."
+        )
+    parser = _Parser(text, aliases or {})
+    try:
+        formula = _numeric(parser.logic())
+    except (OverflowError, ZeroDivisionError, TypeError):
+        raise ValueError("part of it is not a finite real number. Check its constants.") from None
+    parser.expect("")
+    return formula
+
+
+class _Parser:
+    def __init__(self, text: str, aliases: Mapping[str, str]) -> None:
+        self.tokens = ["", *reversed(_TOKEN.findall(text))]
+        self.aliases = aliases
+        self.depth = 0
+
+    def take(self, *options: str) -> str | None:
+        return self.tokens.pop() if self.tokens[-1] in options else None
+
+    def expect(self, token: str) -> None:
+        if self.take(token) is None:
+            raise self.unexpected(repr(token) if token else "an operator")
+
+    def unexpected(self, wanted: str) -> ValueError:
+        found = quote(self.tokens[-1]) if self.tokens[-1] else "the end"
+        return ValueError(f"found {found} in place of {wanted}. Correct the formula.")
+
+    def descend(self) -> None:
+        self.depth += 1
+        if self.depth > MAX_FORMULA_DEPTH:
+            raise ValueError(
+                f"its nesting is above the limit of {MAX_FORMULA_DEPTH} levels. "
+                "Move parts of it into assignment rules of the model."
+            )
+
+    def logic(self) -> Any:
+        depth = self.depth
+        left = self.comparison()
+        while self.tokens[-1] in ("&&", "||"):
+            self.descend()
+            operator, operands = self.tokens[-1], [_boolean(left)]
+            while self.take(operator):
+                operands.append(_boolean(self.comparison()))
+            left = (sympy.And if operator == "&&" else sympy.Or)(*operands)
+        self.depth = depth
+        return left
+
+    def comparison(self) -> Any:
+        left = self.sum()
+        if operator := self.take(*_COMPARISONS):
+            return _apply(_COMPARISONS[operator], _numeric(left), _numeric(self.sum()))
+        return left
+
+    def sum(self) -> Any:
+        terms = [self.product()]
+        while operator := self.take("+", "-"):
+            term = _numeric(self.product())
+            terms.append(term if operator == "+" else -term)
+        return _tamed(sympy.Add(*map(_numeric, terms))) if terms[1:] else terms[0]
+
+    def product(self) -> Any:
+        factors = [self.prefixed()]
+        while operator := self.take("*", "/"):
+            factor = _numeric(self.prefixed())
+            factors.append(factor if operator == "*" else 1 / factor)
+        return _tamed(sympy.Mul(*map(_numeric, factors))) if factors[1:] else factors[0]
+
+    def prefixed(self) -> Any:
+        self.descend()
+        if self.take("!"):
+            value = sympy.Not(_boolean(self.prefixed()))
+        elif sign := self.take("+", "-"):
+            value = _numeric(self.prefixed()) * (1 if sign == "+" else -1)
+        else:
+            value = self.atom()
+            if self.take("^"):
+                value = _tamed(_numeric(value) ** _numeric(self.prefixed()))
+        self.depth -= 1
+        return value
+
+    def atom(self) -> Any:
+        if self.take("("):
+            value = self.logic()
+            self.expect(")")
+            return value
+        if NUMBER.fullmatch(self.tokens[-1]) and self.tokens[-1].casefold() != "infinity":
+            token = self.tokens.pop()
+            return sympy.oo if token.casefold() == "inf" else _constant(float(token))
+        if not ID.fullmatch(self.tokens[-1]):
+            raise self.unexpected("a number, an id or '('")
+        name = self.tokens.pop()
+        if name in ("true", "false"):
+            return sympy.true if name == "true" else sympy.false
+        if not self.take("("):
+            return symbol(self.aliases.get(name, name))
+        arguments = [self.logic()]
+        while self.take(","):
+            arguments.append(self.logic())
+        self.expect(")")
+        return _tamed(_call(name, arguments))
+
+
+def _call(name: str, arguments: list[Any]) -> sympy.Expr:
+    if name not in _FUNCTIONS:
+        hint = remedy(name, _FUNCTIONS, "Use the functions that PEtab defines.")
+        raise ValueError(f"{quote(name)} is not a function. {hint}")
+    if name == "piecewise" and len(arguments) % 2:
+        conditions = [*map(_boolean, arguments[1::2]), sympy.true]
+        return _piecewise(*zip(map(_numeric, arguments[::2]), conditions, strict=True))
+    values = [_numeric(argument) for argument in arguments]
+    match values:
+        case [value] if name in _UNARY:
+            return _apply(_UNARY[name], value)
+        case [value] if name in _LOG_BASES:
+            return _apply(sympy.log, value) / math.log(_LOG_BASES[name])
+        case [value, base] if name == "log":
+            return _tamed(_apply(sympy.log, value)) / _tamed(_apply(sympy.log, base))
+        case [base, exponent] if name == "pow":
+            return base**exponent
+        case [_, _, *_] if name in _EXTREMES:
+            return _apply(_EXTREMES[name], *values)
+    raise ValueError(f"{name} does not take {len(values)} argument(s). Correct the call.")
+
+
+def _apply(function: Callable[..., Any], *arguments: sympy.Expr) -> Any:
+    """SymPy's search for simplifications can take exponential time, so only constants get it."""
+    return function(*arguments, evaluate=all(argument.is_Number for argument in arguments))
+
+
+def _piecewise(*pieces: tuple[sympy.Expr, Any]) -> sympy.Expr:
+    decided = not any(condition.free_symbols for _, condition in pieces)
+    return sympy.Piecewise(*pieces, evaluate=decided)
+
+
+def _is_condition(value: Any) -> bool:
+    return isinstance(value, Boolean) and not value.is_Symbol
+
+
+def _numeric(value: Any) -> sympy.Expr:
+    if _is_condition(value):
+        return _piecewise((sympy.S.One, value), (sympy.S.Zero, sympy.true))
+    return value
+
+
+def _boolean(value: Any) -> Any:
+    return value if _is_condition(value) else _apply(sympy.Ne, value, sympy.S.Zero)
+
+
+def _constant(value: float) -> sympy.Expr:
+    if not math.isfinite(value):
+        raise OverflowError
+    if value.is_integer() and abs(value) <= _MAX_EXACT:
+        return sympy.Integer(int(value))
+    return sympy.Float(value)
+
+
+def _tamed(value: sympy.Expr) -> sympy.Expr:
+    """With finite real constants, of which only the small ones are exact."""
+    if value.has(sympy.nan, sympy.zoo, sympy.I):
+        raise OverflowError
+    if value in (sympy.oo, -sympy.oo):
+        return value
+    if not value.free_symbols:
+        return _constant(float(value))
+    large = [n for n in value.atoms(sympy.Rational) if max(abs(n.p), n.q) > _MAX_EXACT]
+    large += [n for n in value.atoms(sympy.Float) if math.isinf(n)]
+    return value.xreplace({number: _constant(float(number)) for number in large})

@@ -1,0 +1,86 @@
+"""The way in: a PEtab problem of either version becomes a checked ``Study``."""
+
+from functools import partial
+from typing import Any
+
+from semiquant_ext.errors import InputError
+from semiquant_ext.tables import consistency
+from semiquant_ext.tables.checking import Checker
+from semiquant_ext.tables.conditions import condition_targets, read_conditions
+from semiquant_ext.tables.experiments import pair_conditions, read_experiments
+from semiquant_ext.tables.faults import Faults, remedy
+from semiquant_ext.tables.files import ProblemFiles
+from semiquant_ext.tables.measurements import read_measurements
+from semiquant_ext.tables.observables import read_observables
+from semiquant_ext.tables.parameters import read_parameters
+from semiquant_ext.tables.sbml import ModelIds, read_model_ids
+from semiquant_ext.tables.sources import load_files
+from semiquant_ext.tables.study import TIME, Study
+from semiquant_ext.tables.table import convert
+
+
+def read_study(source: Any) -> Study:
+    """Read and check a YAML path, a ``petab.v1`` or ``petab.v2`` problem, or ``ProblemFiles``.
+
+    Raises one ``InputError`` that lists all faults. Files that cannot be read are listed
+    first and alone, because nothing can be checked against them.
+    """
+    files = load_files(source)
+    model = read_model_ids(files.sbml, files.model_origin)
+    if not len(files.tables["measurements"]):
+        raise InputError(f"{files.name}: the measurement table has no rows. Add the readings.")
+    faults = Faults()
+    aliases = _read_aliases(files, model, faults)
+    tables = {kind: Checker(table, faults, aliases) for kind, table in files.tables.items()}
+    rows = tables["measurements"]
+
+    parameters = read_parameters(tables["parameters"])
+    known = {TIME.name, *model.kinds, *(parameter.id for parameter in parameters)}
+    targets = condition_targets(tables["conditions"])
+    conditions = read_conditions(tables["conditions"], known)
+    observables = read_observables(tables["observables"], known | targets.keys())
+    if files.version == 1:
+        constants = model.constants | {p.id: repr(p.nominal) for p in parameters}
+        experiments, experiment = pair_conditions(rows, conditions, constants)
+    else:
+        experiments, experiment = read_experiments(tables["experiments"], rows, conditions)
+        rows.choices("modelId", valid=[files.model_id])
+    study = Study(
+        files=files,
+        parameters=parameters,
+        observables=observables,
+        experiments=experiments,
+        measurements=read_measurements(rows, parameters, observables, experiments, experiment),
+        model_ids=frozenset(model.kinds),
+        extension=files.extension,
+    )
+
+    consistency.check_parameter_ids(tables["parameters"], study, model, targets)
+    consistency.check_targets(study, model, targets, faults)
+    consistency.check_outputs_are_set(rows, study, targets)
+    consistency.check_noise_is_positive(tables["observables"], rows, study, targets)
+    faults.raise_any()
+    return study
+
+
+def _read_aliases(files: ProblemFiles, model: ModelIds, faults: Faults) -> dict[str, str]:
+    """The v2 mapping table. A row without a model id only gives something a name."""
+    if files.version == 1:
+        return {}
+    table = Checker(files.tables["mapping"], faults, {})
+    ids, meanings = table.ids("petabEntityId", unique=True), table["modelEntityId"]
+    is_alias = (meanings != "") & (meanings != ids)
+    in_model = partial(convert, function=model.kinds.__contains__, dtype=bool)
+    table.refuse(
+        is_alias & ~in_model(meanings),
+        lambda row: (
+            f"{table.cell('modelEntityId', row)} is not in the model. "
+            + remedy(meanings[row], model.kinds, "Correct the id.")
+        ),
+    )
+    table.refuse_cells(
+        "petabEntityId",
+        is_alias & in_model(ids),
+        "is already an id of the model. Choose another.",
+    )
+    return dict(zip(ids[is_alias], meanings[is_alias], strict=True))

@@ -1,0 +1,128 @@
+"""Gather a problem's files from a YAML path or from one of petab's ``Problem`` objects."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import libsbml
+
+from semiquant_ext.errors import InputError
+from semiquant_ext.tables.cleaning import settle_names, table_from_frame
+from semiquant_ext.tables.delimited import read_table
+from semiquant_ext.tables.faults import Faults, quote
+from semiquant_ext.tables.files import ProblemFiles
+from semiquant_ext.tables.manifest import (
+    DEFAULT_MODEL_ID,
+    describe_model_count,
+    own_extension,
+    read_manifest,
+)
+from semiquant_ext.tables.schema import SCHEMAS
+from semiquant_ext.tables.table import Table
+from semiquant_ext.tables.text import read_text
+
+MAX_MODEL_MEGABYTES = 100
+
+_IN_MEMORY = "the PEtab problem"
+
+
+def load_files(source: Any) -> ProblemFiles:
+    """``source`` is a YAML path, a ``petab.v1`` or ``petab.v2`` problem, or ``ProblemFiles``."""
+    if isinstance(source, ProblemFiles):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return _from_yaml(os.fspath(source))
+    # petab takes a second to import, which a caller who holds its objects has already spent.
+    import petab.v1
+    import petab.v2
+
+    if isinstance(source, petab.v1.Problem):
+        models = [] if source.model is None else [source.model]
+        return _from_petab(source, 1, models, source.extensions_config)
+    if isinstance(source, petab.v2.Problem):
+        entries = source.config.extensions if source.config else {}
+        extensions = {name: dict(entry) for name, entry in dict(entries).items()}
+        return _from_petab(source, 2, source.models, extensions)
+    raise InputError(
+        f"A {type(source).__name__} is not a PEtab problem. "
+        "Give the path of its YAML file, or a petab.v1.Problem or petab.v2.Problem."
+    )
+
+
+def _from_yaml(location: str) -> ProblemFiles:
+    if "://" in location:
+        raise InputError(
+            f"{quote(location)} is a URL, and nothing is downloaded. "
+            "Save the problem's files, and give the path of its YAML file."
+        )
+    manifest = read_manifest(Path(location))
+    faults = Faults()
+    with _collecting(faults):
+        sbml = _declared_utf8(read_text(manifest.model, MAX_MODEL_MEGABYTES))
+    tables = {}
+    for kind, schema in SCHEMAS[manifest.version].items():
+        parts = []
+        for path in manifest.tables[kind]:
+            with _collecting(faults):
+                parts.append(read_table(path, schema))
+        tables[kind] = Table.join(schema, parts)
+    faults.raise_any()
+    return ProblemFiles(
+        version=manifest.version,
+        name=manifest.name,
+        sbml=sbml,
+        tables=settle_names(tables, sbml),
+        extension=manifest.extension,
+        model_id=manifest.model_id,
+        model_origin=str(manifest.model),
+    )
+
+
+def _from_petab(problem: Any, version: int, models: list[Any], extensions: Any) -> ProblemFiles:
+    if len(models) != 1:
+        raise InputError(f"{_IN_MEMORY} {describe_model_count([m.model_id for m in models])}")
+    (model,) = models
+    if model.type_id != "sbml":
+        raise InputError(
+            f"{_IN_MEMORY}: the model {quote(model.model_id)} is in {quote(model.type_id)}, "
+            "which is not supported. Export it to SBML."
+        )
+    sbml = _declared_utf8(libsbml.writeSBMLToString(model.sbml_model.getSBMLDocument()))
+    faults, tables = Faults(), {}
+    for kind, schema in SCHEMAS[version].items():
+        frame = getattr(problem, f"{kind.removesuffix('s')}_df")
+        parts = []
+        if frame is not None and len(frame):
+            if version == 2:
+                # petab's own row numbers, which it keeps among the user's extra columns.
+                frame = frame.drop(columns="index", errors="ignore")
+            with _collecting(faults):
+                parts.append(table_from_frame(schema, frame))
+        tables[kind] = Table.join(schema, parts)
+    faults.raise_any()
+    return ProblemFiles(
+        version=version,
+        name=getattr(problem, "id", None) or model.model_id or "problem",
+        sbml=sbml,
+        tables=settle_names(tables, sbml),
+        extension=own_extension(extensions, _IN_MEMORY),
+        model_id=model.model_id or DEFAULT_MODEL_ID,
+        model_origin="the SBML model",
+    )
+
+
+def _declared_utf8(sbml: str) -> str:
+    """Decoded text is written as UTF-8, whatever its file declared."""
+    body = re.sub(r"\A\s*(<\?xml\s[^>]*\?>\n?)?", "", sbml)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{body.rstrip()}\n'
+
+
+@contextmanager
+def _collecting(faults: Faults) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        faults.messages += error.faults
