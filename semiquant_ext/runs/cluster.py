@@ -4,11 +4,14 @@ Each thread of a Dask worker hands its tasks to a `Worker` process, as a local r
 time limits and CPU times are handled alike, and no two threads share a model.
 """
 
+import logging
 import time
 import warnings
 import weakref
+from collections import Counter, deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from math import inf
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -24,6 +27,9 @@ except ImportError as error:
         "Running on a cluster needs Dask distributed: pip install 'semiquant_ext[cluster]'"
     ) from error
 
+logger = logging.getLogger(__name__)
+
+_CENSUS_INTERVAL = 1.0  # seconds between looks for workers that have joined or left
 _CHECK_INTERVAL = 0.2  # seconds between a running task's looks at whether it is still wanted
 
 
@@ -33,26 +39,56 @@ def run_on_cluster(
     """Yield tasks as they finish, until `deadline` on the monotonic clock."""
     packed = pack(job)
     with _connect(scheduler) as client:
-        # Unlike scattered data, a task's result is rebuilt when the machines that held it are gone.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            crew = client.submit(_Crew, packed, task_timeout, pure=False)
-        futures = client.map(_run_task, keys, crew=crew, pure=False)
-        pending = dict(zip(futures, keys, strict=True))
-        done: SimpleQueue[Any] = SimpleQueue()
         try:
-            for future in futures:
+            # Dask rebuilds a task's result, unlike scattered data, when its holders are gone.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                crew = client.submit(_Crew, packed, task_timeout, pure=False)
+            if not client.nthreads():
+                logger.warning("The Dask scheduler has no workers yet. Waiting for one to join.")
+            yield from _dispatch(client, crew, deque(keys), deadline)
+        except SemiquantError:
+            raise
+        except Exception as error:
+            raise SemiquantError(
+                f"The Dask cluster failed ({error!r}). Check that it is up and that its workers "
+                "have semiquant_ext installed, then run the same command again."
+            ) from error
+
+
+def _dispatch(
+    client: Any, crew: Any, waiting: deque[int], deadline: float
+) -> Generator[tuple[int, Outcome], None, None]:
+    """Keep one task on each thread of the cluster.
+
+    Left to itself, Dask queues tasks beside the job's data, by their mean duration so far. That
+    leaves two long chains on one worker while another idles.
+    """
+    running: dict[Any, tuple[int, str]] = {}
+    done: SimpleQueue[Any] = SimpleQueue()
+    next_census = -inf
+    try:
+        while (waiting or running) and (now := time.monotonic()) < deadline:
+            if waiting and now >= next_census:
+                threads = Counter(client.nthreads())
+                next_census = now + _CENSUS_INTERVAL
+            free = threads - Counter(address for _, address in running.values())
+            for address in islice(free.elements(), len(waiting)):
+                key = waiting.popleft()
+                future = client.submit(
+                    _run_task, key, crew, workers=[address], allow_other_workers=True, pure=False
+                )
+                running[future] = key, address
                 future.add_done_callback(done.put)
-            while pending and (left := deadline - time.monotonic()) > 0:
-                try:
-                    future = done.get(timeout=None if left == inf else left)
-                except Empty:
-                    return
-                yield pending.pop(future), _outcome(future)
-                future.release()
-        finally:
-            for future in [*pending, crew]:
-                future.release()
+            try:
+                future = done.get(timeout=min(_CENSUS_INTERVAL, deadline - now))
+            except Empty:
+                continue
+            yield running.pop(future)[0], _outcome(future)
+            future.release()
+    finally:
+        for future in [*running, crew]:
+            future.release()
 
 
 @contextmanager
@@ -79,13 +115,6 @@ def _outcome(future: Any) -> Outcome:
         return future.result()
     except distributed.KilledWorker:
         return Outcome(None, "Every Dask worker that ran the task died.", 0.0, lost=True)
-    except SemiquantError:
-        raise
-    except Exception as error:
-        raise SemiquantError(
-            f"The Dask cluster failed ({error!r}). Check that it is up and that its workers have "
-            "semiquant_ext installed, then run the same command again."
-        ) from error
 
 
 class _Crew:

@@ -49,7 +49,7 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        content = None
+        content: Any = None
         try:
             with suppress(ValueError, TypeError, RecursionError):
                 content = decode(json.loads((folder / MANIFEST).read_bytes()))

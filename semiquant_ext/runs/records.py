@@ -34,7 +34,7 @@ def encode(value: Any) -> Any:
         case np.ndarray() if value.dtype.kind in "biufcU":
             data = base64.b64encode(value.tobytes()).decode()
             return {"$array": data, "dtype": value.dtype.str, "shape": list(value.shape)}
-        case np.bool_() | np.integer() | np.float16() | np.float32() | np.float64():
+        case np.generic() if value.dtype.kind in "biuf" and value.itemsize <= 8:
             return encode(value.item())
         case float() if not math.isfinite(value):
             return {"$float": struct.pack(">d", value).hex()}

@@ -54,8 +54,8 @@ class Execution:
         if workers is not None and not (isinstance(workers, Integral) and int(workers) > 0):
             raise InputError(f"workers is {workers!r}. Give a whole number of at least 1.")
         for name, seconds in ("max_time", self.max_time), ("task_timeout", self.task_timeout):
-            if seconds is not None and not (isinstance(seconds, Real) and float(seconds) >= 0):
-                raise InputError(f"{name} is {seconds!r}. Give a number of seconds, 0 or more.")
+            if seconds is not None and not (isinstance(seconds, Real) and float(seconds) > 0):
+                raise InputError(f"{name} is {seconds!r}. Give a positive number of seconds.")
 
 
 def run_tasks(
@@ -68,8 +68,9 @@ def run_tasks(
     """Run `job(key)` for each key that `store` lacks, storing each outcome as it arrives.
 
     `job` runs in other processes, and its record must depend on the key alone. An exception
-    becomes that task's error, except a `SemiquantError` or a lack of memory or disk space, which
-    ends the run. Returns the finished keys in the order given: all, unless `max_time` ran out.
+    becomes that task's error, except a `SemiquantError` or a lack of memory, disk space or a
+    module, which ends the run. Returns the finished keys in the order given: all, unless
+    `max_time` ran out.
     """
     deadline = inf if execution.max_time is None else time.monotonic() + execution.max_time
     wanted = list(dict.fromkeys(map(int, keys)))

@@ -28,7 +28,7 @@ import cloudpickle
 from loky.backend import get_context
 from threadpoolctl import threadpool_limits
 
-from semiquant_ext.errors import SemiquantError
+from semiquant_ext.errors import InputError, SemiquantError
 from semiquant_ext.runs.records import Outcome, Record, decode, encode
 
 Job = Callable[[int], Record]
@@ -238,8 +238,17 @@ def _run(job: Job, key: int) -> Outcome | BaseException:
     begin = time.process_time()
     try:
         return Outcome(encode(job(key)), None, time.process_time() - begin)
-    except (SemiquantError, KeyboardInterrupt) as error:
+    except KeyboardInterrupt as error:
         return error
+    except InputError as error:
+        return InputError(*error.faults)  # a user's subclass might not survive the pipe
+    except SemiquantError as error:
+        return SemiquantError(str(error))
+    except ImportError as error:
+        return SemiquantError(
+            f"A worker lacks a module ({_describe(error)}). "
+            "Install it there, then run the same command again."
+        )
     except BaseException as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None) in _EXHAUSTED:
             return SemiquantError(

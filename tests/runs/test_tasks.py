@@ -1,0 +1,178 @@
+import ctypes
+import errno
+import os
+import signal
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info
+
+from semiquant_ext.errors import InputError, SemiquantError
+from semiquant_ext.runs import local
+from semiquant_ext.runs.tasks import Execution, Outcome, run_tasks
+from semiquant_ext.runs.worker import can_fork
+from tests.runs.helpers import has_ended, records
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+
+ONE = Execution(workers=1, progress=False)
+TWO = Execution(workers=2, progress=False)
+
+
+@pytest.fixture(autouse=True)
+def forking(monkeypatch):
+    """Threads left by other tests must not decide how these workers start."""
+    monkeypatch.setattr(local, "can_fork", lambda: sys.platform == "linux")
+
+
+@pytest.fixture
+def spawning(monkeypatch):
+    monkeypatch.setattr(local, "can_fork", lambda: False)
+
+
+def square(key):
+    return {"square": key**2}
+
+
+def test_stored_keys_are_skipped_and_counted(store, capsys):
+    run_tasks(square, [0, 1, 9], TWO, store)
+    assert capsys.readouterr().err == ""
+    outcomes = run_tasks(lambda key: {}, np.array([3, 1, 0, 3]), Execution(), store, "chains")
+    assert list(records(outcomes).items()) == [(3, {}), (1, square(1)), (0, square(0))]
+    assert list(store.load()) == [0, 1, 3, 9]
+    first, *_, last = capsys.readouterr().err.strip().split("\r")
+    assert first.startswith("chains") and "2/3" in first and "3/3" in last
+
+
+def test_results_are_equal_for_any_workers_with_one_blas_thread(monkeypatch):
+    def job(key):
+        matrix = np.random.default_rng(key).normal(size=(150, 150))
+        threads = max((pool["num_threads"] for pool in threadpool_info()), default=1)
+        return {"sum": (matrix @ matrix).sum(), "threads": threads, "pair": (1, 2)}
+
+    expected = records(run_tasks(job, range(4), ONE))
+    assert (expected[0]["threads"], expected[0]["pair"]) == (1, [1, 2])
+    assert records(run_tasks(job, range(4), TWO)) == expected
+    monkeypatch.setattr(local, "can_fork", lambda: False)
+    assert records(run_tasks(job, range(4), TWO)) == expected
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_an_error_a_crash_and_a_hang_cost_one_task_each(store, workers):
+    def job(key):
+        match key:
+            case 1:
+                raise ValueError("bad luck")
+            case 2:
+                os.kill(os.getpid(), signal.SIGKILL)
+            case 3:
+                ctypes.PyDLL(None).sleep(600)  # holds the interpreter lock
+            case 4:
+                sys.exit(3)
+        return square(key)
+
+    outcomes = run_tasks(job, range(7), Execution(workers, task_timeout=1, progress=False), store)
+    assert {key: outcome.error for key, outcome in outcomes.items() if outcome.record is None} == {
+        1: "ValueError: bad luck",
+        2: "The worker process crashed (signal 9).",
+        3: "The task was stopped at its time limit of 1 s.",
+        4: "SystemExit: 3",
+    }
+    assert store.load() == outcomes
+    resumed = run_tasks(square, range(7), ONE, store)
+    assert [key for key, outcome in resumed.items() if outcome.error] == [1, 4]
+    assert store.load() == resumed
+
+
+@pytest.mark.parametrize(
+    ("error", "raised", "text"),
+    [
+        (InputError("one", "two"), InputError, "2 faults"),
+        (SemiquantError("no compiler"), SemiquantError, "no compiler"),
+        (ImportError("jax"), SemiquantError, "lacks a module"),
+        (MemoryError(), SemiquantError, "out of memory"),
+        (OSError(errno.ENOSPC, "full"), SemiquantError, "disk space"),
+    ],
+)
+def test_faults_of_the_run_end_it_and_are_not_stored(store, error, raised, text):
+    def job(key):
+        if key == 1:
+            raise error
+        return {"pid": os.getpid()}
+
+    with pytest.raises(raised, match=text):
+        run_tasks(job, range(3), ONE, store)
+    assert list(store.load()) == [0]
+    assert has_ended(store.load()[0].record["pid"])
+
+
+def test_a_task_cut_short_by_max_time_runs_on_resume(store):
+    store.save(0, Outcome({}, None, 0.0))
+    hurried = Execution(workers=2, max_time=0.1, progress=False)
+    assert list(run_tasks(lambda key: time.sleep(600), range(3), hurried, store)) == [0]
+    assert records(run_tasks(square, range(3), ONE, store)) == {0: {}, 1: square(1), 2: square(2)}
+
+
+def test_cpu_seconds_cover_the_task_alone():
+    def job(key):
+        begin = time.process_time()
+        while key == 0 and time.process_time() - begin < 0.1:
+            pass
+        time.sleep(0.1)
+        return {}
+
+    busy, idle = run_tasks(job, [0, 1], ONE).values()
+    assert idle.cpu_seconds < 0.1 <= busy.cpu_seconds
+
+
+def test_a_large_job_reaches_each_worker_once(spawning):
+    class Counter:
+        ballast = bytes(5_000_000)
+        calls = 0
+
+        def __call__(self, key):
+            self.calls += 1
+            return {"calls": self.calls}
+
+    assert run_tasks(Counter(), range(5), ONE)[4].record == {"calls": 5}
+
+
+@pytest.mark.parametrize(
+    ("rebuild", "text"),
+    [
+        ((id, (threading.Lock(),)), "cannot be sent"),
+        ((__import__, ("no_such_module",)), "cannot load.*no_such_module"),
+        ((os._exit, (7,)), "die before.*status 7"),
+    ],
+)
+def test_a_job_that_cannot_travel_fails_no_task(spawning, store, rebuild, text):
+    class Job:
+        def __reduce__(self):
+            return rebuild
+
+    with pytest.raises(SemiquantError, match=text):
+        run_tasks(Job(), range(3), ONE, store)
+    assert store.load() == {}
+
+
+def test_no_fork_beside_a_thread_that_python_does_not_know(monkeypatch):
+    monkeypatch.setattr(threading, "active_count", lambda: 1)
+    release = threading.Event()
+    thread = threading.Thread(target=release.wait)
+    thread.start()
+    try:
+        assert not can_fork()
+    finally:
+        release.set()
+        thread.join()
+
+
+@pytest.mark.parametrize(
+    "setting", [{"workers": 0}, {"workers": 1.5}, {"max_time": np.nan}, {"task_timeout": 0}]
+)
+def test_bad_settings_are_refused(setting):
+    with pytest.raises(InputError, match=next(iter(setting))):
+        Execution(**setting)
