@@ -32,8 +32,9 @@ class Checker:
         return self.table[column]
 
     def cell(self, column: str, row: int) -> str:
-        """Column and value, for a message."""
-        return f"{column} {quote(self[column][row])}"
+        """Column and value, for a message. Other names than PEtab's are the user's text."""
+        name = column if column in self.table.schema.columns else f"column {quote(column)}:"
+        return f"{name} {quote(self[column][row])}"
 
     def refuse(self, bad: Bools | Sequence[Any], message: Callable[[int], str]) -> None:
         """One kind of fault, in the rows where ``bad`` is true."""

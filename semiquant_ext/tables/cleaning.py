@@ -20,7 +20,7 @@ from semiquant_ext.tables.table import Cells, Table, convert, repeat
 _NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "None", "NULL", "null"}
 _PLAIN = str.maketrans(
     dict.fromkeys("\u00a0\u2007\u2009\u202f", " ")
-    | dict.fromkeys("\ufeff\u200b\u200e\u200f\u2060\x1a", "")
+    | dict.fromkeys("\ufeff\u200b\u200e\u200f\u2060", "")
     | {"\u2212": "-"}
 )
 _NO_OR_YES = (("0", "0.0", "0,0", "false", "no"), ("1", "1.0", "1,0", "true", "yes"))
@@ -139,15 +139,18 @@ def _check_header(schema: Schema, names: list[str], origin: str, faults: Faults)
 
 def _with_petab_numbers(table: Table, faults: Faults) -> Table:
     numeric = [name for name in table.columns if table.schema.holds(name) in _NUMERIC]
-    spelled, ambiguous = respell(
-        item for name in numeric for cell in pd.unique(table[name]) for item in _items(cell)
-    )
+    distinct = [cell for name in numeric for cell in pd.unique(table[name])]
+    spelled, ambiguous = respell(cell for cell in distinct if ";" not in cell)
+    # A spreadsheet takes a list for text, so its numbers may be in another notation than the rest.
+    lists = {cell: _items(cell) for cell in distinct if ";" in cell}
+    spelled_items, ambiguous_items = respell(item for items in lists.values() for item in items)
+    for cell, items in lists.items():
+        spelled[cell] = ";".join([spelled_items.get(item, item) for item in items])
+        if not ambiguous_items.isdisjoint(items):
+            ambiguous.add(cell)
 
     def clean(cell: str) -> str:
-        return ";".join([spelled.get(item, item) for item in _items(cell)]).replace("**", "^")
-
-    def is_ambiguous(cell: str) -> bool:
-        return not ambiguous.isdisjoint(_items(cell))
+        return spelled.get(cell, cell).replace("**", "^")
 
     def describe(name: str, row: int) -> str:
         return (
@@ -158,7 +161,7 @@ def _with_petab_numbers(table: Table, faults: Faults) -> Table:
     columns = dict(table.columns)
     for name in numeric:
         if ambiguous:
-            rows = np.flatnonzero(convert(table[name], is_ambiguous, bool)).tolist()
+            rows = np.flatnonzero(convert(table[name], ambiguous.__contains__, bool)).tolist()
             faults.add_each(rows, table.origin, partial(describe, name))
         if spelled or table.schema.holds(name) is not Holds.NUMBER:
             columns[name] = convert(table[name], clean)
@@ -166,7 +169,7 @@ def _with_petab_numbers(table: Table, faults: Faults) -> Table:
 
 
 def _items(cell: str) -> list[str]:
-    return [item.strip() for item in cell.removesuffix(";").split(";")] if ";" in cell else [cell]
+    return [item.strip() for item in cell.removesuffix(";").split(";")]
 
 
 def _with_petab_words(table: Table, name: str) -> Cells:

@@ -7,7 +7,6 @@ import pandas as pd
 import sympy
 
 from semiquant_ext.tables.checking import Checker, names_in
-from semiquant_ext.tables.faults import quote
 from semiquant_ext.tables.formulas import ID
 from semiquant_ext.tables.numbers import NUMBER
 
@@ -39,14 +38,13 @@ def read_conditions(table: Checker, known: Set[str]) -> Conditions:
     ids = table.ids("conditionId", unique=wide)
     conditions: Conditions = {name: {} for name in ids}
     if wide:
-        columns = {name: [name] * len(table) for name in condition_targets(table)}
+        columns = {name: [name] * len(table) for name in sorted(condition_targets(table))}
         for column in columns:
-            table.refuse(
+            table.refuse_cells(
+                column,
                 [not _NUMBER_OR_ID.fullmatch(cell) for cell in table[column]],
-                lambda row, column=column: (  # type: ignore[misc]
-                    f"{quote(table[column][row])} in {quote(column)} is neither a number nor an "
-                    "id. Formulas in conditions need PEtab v2."
-                ),
+                "is neither a number nor an id. In PEtab v1, every column but conditionName sets "
+                "the id that heads it, and holds no formulas.",
             )
     else:
         columns = {"targetValue": list(table.ids("targetId", unique=False))}

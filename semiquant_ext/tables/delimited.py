@@ -17,25 +17,32 @@ from semiquant_ext.tables.schema import Holds, Schema
 from semiquant_ext.tables.table import Table
 from semiquant_ext.tables.text import read_text
 
-MAX_TABLE_MEGABYTES = 500
+MAX_TABLE_MEGABYTES = 300
 MAX_ROWS = 5_000_000
 MAX_CELLS = 50_000_000
+MAX_COLUMNS = 10_000
 MAX_TITLE_LINES = 100
 
 _SEPARATORS = "\t;,|"
 _HEADER_SAMPLE = 2000
+_LONGEST_HEADER = 1_000_000
 # Spreadsheets start their error values with the same sign: #N/A, #REF!, #NAME?
 _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
 
 
 def read_table(path: Path, schema: Schema) -> Table:
-    stream = io.StringIO(read_text(path, MAX_TABLE_MEGABYTES))
+    text = read_text(path, MAX_TABLE_MEGABYTES)
+    _check_size(path, text.count("\n"), MAX_ROWS, "lines")
+    stream = io.StringIO(text)
     top = list(islice(stream, MAX_TITLE_LINES + 1))
     skipped = _find_header(top, path, schema)
     separator = _separator(top[skipped])
+    _check_size(path, top[skipped].count(separator) + 1, MAX_COLUMNS, "columns")
+    _check_size(path, text.count(separator), MAX_CELLS, "cells")
     records = _records(chain(top[skipped:], stream), skipped, separator, path, schema)
     _, header = next(records)
     width = len(header)
+    _check_size(path, width * text.count("\n"), MAX_CELLS, "cells")
     has_comments = fold(header[0]) in {
         fold(name) for name, holds in schema.columns.items() if holds is not Holds.TEXT
     }
@@ -51,11 +58,6 @@ def read_table(path: Path, schema: Schema) -> Table:
             row = (row + [""] * width)[:width]
         cells += row
         lines.append(line)
-        if len(cells) > MAX_CELLS:
-            raise InputError(
-                f"{path}, line {line}: the table is above the limit of {MAX_CELLS:,} cells. "
-                "Remove the columns that the fit does not need."
-            )
 
     faults = Faults()
     faults.add_each(
@@ -71,10 +73,19 @@ def read_table(path: Path, schema: Schema) -> Table:
     return build_table(schema, header, grid, f"{path}, line", skipped + 1, np.array(lines, int))
 
 
+def _check_size(path: Path, count: int, limit: int, unit: str) -> None:
+    if count > limit:
+        raise InputError(
+            f"{path}: the table has {count:,} {unit}, above the limit of {limit:,}. "
+            "Remove the rows and columns that the fit does not need."
+        )
+
+
 def _find_header(lines: list[str], path: Path, schema: Schema) -> int:
     """The position of the line that names most of PEtab's columns; a title may stand above it."""
     names = {fold(name) for name in schema.columns}
-    counts = [len(names & set(map(fold, re.split(f"[{_SEPARATORS}]", line)))) for line in lines]
+    rows = (re.split(f"[{_SEPARATORS}]", line[:_LONGEST_HEADER]) for line in lines)
+    counts = [len(names & set(map(fold, set(row)))) for row in rows]
     if not any(counts):
         raise InputError(
             f"{path}, line 1: found no header for a table of {schema.kind}. Start the file with "
@@ -85,12 +96,12 @@ def _find_header(lines: list[str], path: Path, schema: Schema) -> int:
 
 def _separator(header: str) -> str:
     """Judged by the header alone, since cells hold semicolons and commas of their own."""
-    sample = header.strip()[:_HEADER_SAMPLE].replace('"', "").replace("'", "")
+    sample = re.sub(r"[^\w\t;,|]", "", header.strip()[:_HEADER_SAMPLE], flags=re.A)
     if not set(sample) & set(_SEPARATORS):
         return "\t"
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
-    return sniffer.sniff(re.sub(r"[^ -~\t]", "", sample), _SEPARATORS).delimiter
+    return sniffer.sniff(sample, _SEPARATORS).delimiter
 
 
 def _records(
@@ -108,11 +119,6 @@ def _records(
                 raise InputError(
                     f"{path}, line {line}: a quotation mark opens a cell that swallows the rows "
                     f"up to line {end}. Close or remove it."
-                )
-            if end > MAX_ROWS:
-                raise InputError(
-                    f"{path}: the table is above the limit of {MAX_ROWS:,} lines. "
-                    "Thin out or average the rows."
                 )
             row = list(map(trimmed, row))
             if any(row):

@@ -46,7 +46,7 @@ def quote(value: object) -> str:
 
 def remedy(name: str, valid: Iterable[str], otherwise: str = "") -> str:
     """What to write in place of an unknown name."""
-    return f"{suggest(name[:_MAX_SHOWN], sorted(valid))} {otherwise}".strip()
+    return f"{suggest(name[:_MAX_SHOWN], sorted(filter(None, valid)))} {otherwise}".strip()
 
 
 def misspelling_of(name: str, valid: Iterable[str]) -> str | None:

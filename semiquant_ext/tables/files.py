@@ -27,6 +27,8 @@ class ProblemFiles:
     extension: dict[str, Any]
     """The ``extensions: semiquant_ext:`` block, without ``version`` and ``required``."""
     model_id: str
+    source: str
+    """The YAML file, for messages."""
     model_origin: str
     """The model's file, for messages."""
 
@@ -57,8 +59,8 @@ class ProblemFiles:
         folder.mkdir(parents=True, exist_ok=True)
         model = Path("model.xml")
         (folder / model).write_text(self.sbml, encoding="utf-8", newline="\n")
-        names = {kind: [Path(f"{kind}.tsv")] for kind, table in self.tables.items() if len(table)}
-        names.setdefault("parameters", [Path("parameters.tsv")])
+        kinds = [kind for kind, table in self.tables.items() if len(table) or kind == "parameters"]
+        names = {kind: [Path(f"{kind}.tsv")] for kind in kinds}
         for kind, (name,) in names.items():
             write_table(self.frame(kind), folder / name)
         manifest = Manifest(self.version, self.name, self.model_id, model, names, self.extension)

@@ -1,6 +1,6 @@
 """PEtab's formulas as SymPy expressions.
 
-petab's own parser takes a second to import and has no limits: it works on ``9^9^9^9`` for ever.
+petab's own parser takes a second to import and sets no limits on what it computes.
 Here nothing is run as code, constants are folded in floating point as they arise, and only small
 numbers stay exact, so that SymPy never starts on an enormous integer.
 
@@ -21,6 +21,7 @@ from semiquant_ext.tables.numbers import NUMBER
 
 MAX_FORMULA_LENGTH = 20_000
 MAX_FORMULA_DEPTH = 40
+MAX_CASES_IN_CONDITION = 8
 
 ID = re.compile(r"[A-Za-z_]\w*", re.A)
 RESERVED = ("time", "inf", "nan", "true", "false")
@@ -192,6 +193,16 @@ def _apply(function: Callable[..., Any], *arguments: sympy.Expr) -> Any:
 
 
 def _piecewise(*pieces: tuple[sympy.Expr, Any]) -> sympy.Expr:
+    # SymPy multiplies out the cases that stand inside a condition.
+    for _, condition in pieces:
+        if (
+            sum(len(inner.args) for inner in condition.atoms(sympy.Piecewise))
+            > MAX_CASES_IN_CONDITION
+        ):
+            raise ValueError(
+                f"a condition holds piecewise cases above the limit of {MAX_CASES_IN_CONDITION}. "
+                "Move them into assignment rules of the model."
+            )
     decided = not any(condition.free_symbols for _, condition in pieces)
     return sympy.Piecewise(*pieces, evaluate=decided)
 

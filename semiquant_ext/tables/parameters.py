@@ -36,6 +36,7 @@ def read_parameters(table: Checker) -> tuple[Parameter, ...]:
     lower, upper, nominal = map(table.numbers, ("lowerBound", "upperBound", "nominalValue"))
 
     table.require("nominalValue", fixed, "A parameter that is not estimated needs one.")
+    table.refuse_cells("nominalValue", estimated & np.isinf(nominal), "is infinite. Clear it.")
     # A fixed value outside the logarithm's domain is valid, and has no use for a scale.
     scales = np.where(fixed & (nominal <= 0), "lin", scales)
     bounds = _on_scale(lower, scales), _on_scale(upper, scales)

@@ -28,7 +28,7 @@ def read_study(source: Any) -> Study:
     files = load_files(source)
     model = read_model_ids(files.sbml, files.model_origin)
     if not len(files.tables["measurements"]):
-        raise InputError(f"{files.name}: the measurement table has no rows. Add the readings.")
+        raise InputError(f"{files.source}: its measurement table has no rows. Add the readings.")
     faults = Faults()
     aliases = _read_aliases(files, model, faults)
     tables = {kind: Checker(table, faults, aliases) for kind, table in files.tables.items()}

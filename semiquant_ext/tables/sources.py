@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import libsbml
+import pandas as pd
 
 from semiquant_ext.errors import InputError
 from semiquant_ext.tables.cleaning import settle_names, table_from_frame
@@ -20,6 +21,7 @@ from semiquant_ext.tables.manifest import (
     own_extension,
     read_manifest,
 )
+from semiquant_ext.tables.printing import formula_text
 from semiquant_ext.tables.schema import SCHEMAS
 from semiquant_ext.tables.table import Table
 from semiquant_ext.tables.text import read_text
@@ -77,6 +79,7 @@ def _from_yaml(location: str) -> ProblemFiles:
         tables=settle_names(tables, sbml),
         extension=manifest.extension,
         model_id=manifest.model_id,
+        source=location,
         model_origin=str(manifest.model),
     )
 
@@ -97,8 +100,7 @@ def _from_petab(problem: Any, version: int, models: list[Any], extensions: Any) 
         parts = []
         if frame is not None and len(frame):
             if version == 2:
-                # petab's own row numbers, which it keeps among the user's extra columns.
-                frame = frame.drop(columns="index", errors="ignore")
+                frame = _completed_v2_frame(problem, kind, frame)
             with _collecting(faults):
                 parts.append(table_from_frame(schema, frame))
         tables[kind] = Table.join(schema, parts)
@@ -110,8 +112,28 @@ def _from_petab(problem: Any, version: int, models: list[Any], extensions: Any) 
         tables=settle_names(tables, sbml),
         extension=own_extension(extensions, _IN_MEMORY),
         model_id=model.model_id or DEFAULT_MODEL_ID,
+        source=_IN_MEMORY,
         model_origin="the SBML model",
     )
+
+
+def _completed_v2_frame(problem: Any, kind: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """petab derives v2 tables from its objects, and not all of them survive that."""
+    # petab's own row numbers, which it keeps among the user's extra columns.
+    frame = frame.drop(columns="index", errors="ignore")
+    if kind == "observables":
+        return frame.assign(
+            observableFormula=[formula_text(o.formula) for o in problem.observables],
+            noiseFormula=[formula_text(o.noise_formula) for o in problem.observables],
+        )
+    if kind == "conditions":
+        changes = [change for condition in problem.conditions for change in condition.changes]
+        return frame.assign(targetValue=[formula_text(change.target_value) for change in changes])
+    if kind == "experiments":
+        # A condition without changes has no row in its table.
+        empty = [condition.id for condition in problem.conditions if not condition.changes]
+        return frame.replace({"conditionId": dict.fromkeys(empty, "")})
+    return frame
 
 
 def _declared_utf8(sbml: str) -> str:

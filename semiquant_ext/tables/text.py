@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 
 from semiquant_ext.errors import InputError
 from semiquant_ext.tables.faults import remedy
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 def read_text(path: Path, max_megabytes: int) -> str:
@@ -31,7 +31,8 @@ def read_text(path: Path, max_megabytes: int) -> str:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path and its permissions.") from None
-    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()
-    if match is None or "\0" in str(match):
+    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
+    if found["encoding"] is None:
         raise InputError(f"{path}: this is not a text file. Save it as text, in UTF-8.")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+    text = content.decode(found["encoding"], errors="replace").replace("\0", "\ufffd")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
