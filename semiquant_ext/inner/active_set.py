@@ -1,0 +1,56 @@
+"""Least squares within bounds: in closed form, or by SciPy's active-set solvers."""
+
+import numpy as np
+from scipy.optimize import lsq_linear, nnls
+
+from semiquant_ext.arrays import Floats
+
+# Exact solves reach about 1e-15. The margin is for designs that are close to singular.
+KKT_TOLERANCE = 1e-9
+
+
+class ActiveSet:
+    """Minimises ``|matrix @ c - target|`` for ``lower <= c <= upper``."""
+
+    def __init__(self, lower: Floats, upper: Floats) -> None:
+        self._lower, self._upper = lower, upper
+        # NNLS is ten times quicker than BVLS, and the far bound of a coefficient rarely binds. So
+        # try c = origin + directions @ v with v >= 0 first, which keeps the bound nearest to zero.
+        unit = np.eye(len(lower))
+        self._origin = np.clip(0.0, lower, upper)
+        self._directions = np.hstack([unit[:, upper > 0], -unit[:, lower < 0]])
+        self._has_origin = bool(self._origin.any())
+        self._has_far_bounds = bool(np.isfinite(np.r_[upper[upper > 0], lower[lower < 0]]).any())
+
+    def solve(self, matrix: Floats, target: Floats) -> Floats | None:
+        """The minimiser, or None if no point was found that meets the KKT conditions."""
+        if matrix.shape[1] == 1:
+            column = matrix[:, 0]
+            square = column @ column
+            best = column @ target / square if square else 0.0
+            return np.minimum(np.maximum(best, self._lower), self._upper)
+        lengths = np.sqrt((matrix * matrix).sum(axis=0)) + np.finfo(float).tiny
+        remainder = target - matrix @ self._origin if self._has_origin else target
+        try:
+            steps, _ = nnls(matrix @ self._directions, remainder)
+        except RuntimeError:
+            return None
+        best = self._origin + self._directions @ steps
+        if self._has_far_bounds and ((best < self._lower) | (best > self._upper)).any():
+            best = self._solve_in_box(matrix, target, lengths)
+        descent = (target - matrix @ best) @ matrix / lengths
+        # A coefficient is not optimal if it has room to move in its direction of descent.
+        has_room = np.where(descent > 0, best < self._upper, best > self._lower)
+        violation = descent * has_room
+        size = target @ target + remainder @ remainder
+        return best if violation @ violation <= KKT_TOLERANCE**2 * size else None
+
+    def _solve_in_box(self, matrix: Floats, target: Floats, lengths: Floats) -> Floats:
+        # BVLS has absolute tolerances, so it gets a problem without units.
+        size = float(np.linalg.norm(target)) or 1.0
+        units = size / np.where(lengths > np.finfo(float).tiny, lengths, size)
+        bounds = (self._lower / units, self._upper / units)
+        found = lsq_linear(matrix * (units / size), target / size, bounds, "bvls", tol=1e-14)
+        on_bounds = [found.active_mask < 0, found.active_mask > 0]
+        best = np.select(on_bounds, [self._lower, self._upper], found.x * units)
+        return np.clip(best, self._lower, self._upper)

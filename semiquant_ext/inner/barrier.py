@@ -1,0 +1,101 @@
+"""The barrier solver: cvxpy and Clarabel, for Gaussian and Laplace rows in any mix.
+
+    minimise  |A c - t|^2 / 2 + |G c - h|_1   for  lower <= c <= upper
+
+Clarabel's tolerances are absolute, so the problem is first centred on a least-squares guess and
+stripped of its units. The squares are reduced to a triangle, which keeps the problem small.
+"""
+
+import threading
+import warnings
+from typing import Any
+
+import numpy as np
+
+from semiquant_ext.arrays import Bools, Floats
+
+_TOLERANCES = {"tol_gap_abs": 1e-13, "tol_gap_rel": 1e-13, "tol_feas": 1e-12}
+# In units of the guess's error. Farther bounds would only spoil the conditioning.
+_FARTHEST_BOUND = 1e6
+# An interior-point method ends near an active bound, never on it.
+_ON_BOUND = 1e-9
+
+
+class InnerSolveError(ArithmeticError):
+    """The inner problem has no usable solution here. The objective scores the point ``inf``."""
+
+
+class Barrier:
+    """One inner problem. It is built on first use, and each solve updates its parameters."""
+
+    def __init__(self, lower: Floats, upper: Floats) -> None:
+        self._lower, self._upper = lower, upper
+        self._built = threading.local()
+
+    def __reduce__(self) -> tuple[type, tuple[Floats, Floats]]:
+        return Barrier, (self._lower, self._upper)
+
+    def solve(self, matrix: Floats, target: Floats, absolute: Bools) -> tuple[Floats, Floats]:
+        """The minimiser, and the subgradients of the rows that count by ``absolute`` value."""
+        lengths = np.linalg.norm(matrix, axis=0)
+        lengths[lengths == 0] = 1.0
+        guess = np.linalg.lstsq(matrix / lengths, target, rcond=1e-10)[0] / lengths
+        guess = np.clip(guess, self._lower, self._upper)
+        error = float(np.linalg.norm(target - matrix @ guess))
+        if error == 0:
+            return guess, np.zeros(absolute.sum())
+        units = error / lengths
+        rows = np.column_stack([matrix / lengths, (target - matrix @ guess) / error])
+        squares = np.zeros((len(guess) + 1, len(guess) + 1))
+        if not absolute.all():
+            triangle = np.linalg.qr(rows[~absolute], mode="r")
+            squares[: len(triangle)] = triangle
+        # The two kinds of term scale differently with the error; the larger gets the weight 1.
+        weight = error if absolute.any() else np.inf
+        low, high = (self._lower - guess) / units, (self._upper - guess) / units
+        steps, signs = self._run(
+            squares=squares * min(weight, 1.0) ** 0.5,
+            absolutes=rows[absolute] / max(weight, 1.0),
+            low=np.maximum(low[np.isfinite(self._lower)], -_FARTHEST_BOUND),
+            high=np.minimum(high[np.isfinite(self._upper)], _FARTHEST_BOUND),
+        )
+        on_bounds = [steps - low < _ON_BOUND, high - steps < _ON_BOUND]
+        return np.select(on_bounds, [self._lower, self._upper], guess + units * steps), signs
+
+    def _run(self, **values: Floats) -> tuple[Floats, Floats]:
+        import cvxpy
+
+        if not hasattr(self._built, "problem"):
+            self._built.problem = self._build({name: v.shape for name, v in values.items()})
+        problem = self._built.problem
+        for name, parameter in problem.param_dict.items():
+            parameter.value = values[name]
+        try:
+            with warnings.catch_warnings():
+                # The tolerances are at the limit of double precision; just short of them is fine.
+                warnings.filterwarnings("ignore", "Solution may be inaccurate")
+                problem.solve(solver=cvxpy.CLARABEL, warm_start=False, **_TOLERANCES)
+        except cvxpy.SolverError as error:
+            raise InnerSolveError(str(error)) from error
+        if problem.status not in (cvxpy.OPTIMAL, cvxpy.OPTIMAL_INACCURATE):
+            raise InnerSolveError(f"the barrier solver ended as {problem.status}")
+        signs = problem.constraints[0].dual_value if len(values["absolutes"]) else np.empty(0)
+        return problem.var_dict["steps"].value, signs
+
+    def _build(self, shapes: dict[str, tuple[int, ...]]) -> Any:
+        import cvxpy
+
+        given = {name: cvxpy.Parameter(shape, name) for name, shape in shapes.items() if shape[0]}
+        steps = cvxpy.Variable(len(self._lower), name="steps")
+        with_target = cvxpy.hstack([steps, -np.ones(1)])
+        cost = cvxpy.sum_squares(given["squares"] @ with_target) / 2
+        constraints = []
+        if "absolutes" in given:
+            errors = cvxpy.Variable(shapes["absolutes"][0])
+            cost += cvxpy.norm1(errors)
+            constraints.append(given["absolutes"] @ with_target == errors)
+        if "low" in given:
+            constraints.append(steps[np.flatnonzero(np.isfinite(self._lower))] >= given["low"])
+        if "high" in given:
+            constraints.append(steps[np.flatnonzero(np.isfinite(self._upper))] <= given["high"])
+        return cvxpy.Problem(cvxpy.Minimize(cost), constraints)

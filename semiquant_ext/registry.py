@@ -1,0 +1,104 @@
+"""Mappings, noise families and simulators by name, so that JSON can describe a fit."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import Any
+
+from semiquant_ext.errors import InputError, suggest
+
+
+class Registry:
+    """The classes of one kind. Other packages add theirs by a call or by an entry point."""
+
+    def __init__(self, kind: str, group: str, built_in: Mapping[str, str]) -> None:
+        self._kind = kind
+        self._group = group
+        # Import paths stand in for classes until first use, which keeps start-up quick.
+        self._classes: dict[str, type | str] = dict(built_in)
+
+    def register(self, name: str, cls: type) -> None:
+        """Make ``cls`` available as ``type: name``. Its settings must be JSON values."""
+        self._classes[name.casefold()] = cls
+
+    def _known(self) -> dict[str, type | str]:
+        plugins = {point.name.casefold(): point.value for point in entry_points(group=self._group)}
+        return plugins | self._classes
+
+    def resolve(self, description: Any, where: str) -> tuple[type, dict[str, Any]]:
+        """The class and settings that a name, or a ``{"type": name, **settings}``, stands for."""
+        if isinstance(description, str):
+            description = {"type": description}
+        if not isinstance(description, Mapping) or "type" not in description:
+            raise InputError(
+                f"{where}: expected the name of a {self._kind}, or its settings with a 'type', "
+                f"but found {description!r}. {suggest('', self._known())}"
+            )
+        settings = dict(description)
+        name = str(settings.pop("type")).strip().casefold()
+        entry = self._classes.get(name) or self._known().get(name)
+        if entry is None:
+            raise InputError(
+                f"{where}: unknown {self._kind} {name!r}. {suggest(name, self._known())}"
+            )
+        cls = resolve_name(entry) if isinstance(entry, str) else entry
+        accepted = inspect.signature(cls).parameters
+        if not any(p.kind is p.VAR_KEYWORD for p in accepted.values()):
+            faults = [
+                f"{where}: {name} has no setting {key!r}. {suggest(str(key), accepted)}"
+                for key in settings
+                if key not in accepted
+            ]
+            if faults:
+                raise InputError(*faults)
+        return cls, settings
+
+    def create(self, description: Any, where: str) -> Any:
+        """An instance from its description."""
+        cls, settings = self.resolve(description, where)
+        try:
+            return cls(**settings)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{where}: {error}") from error
+
+    def describe(self, instance: Any) -> dict[str, Any]:
+        """The inverse of ``create``, for a dataclass instance."""
+        cls = type(instance)
+        for name, entry in self._known().items():
+            if entry is cls or entry == f"{cls.__module__}:{cls.__qualname__}":
+                return {"type": name, **dataclasses.asdict(instance)}
+        raise InputError(
+            f"A run folder stores a {self._kind} by name, and {cls.__name__} has none. "
+            f"Call semiquant_ext.register_{self._kind.split()[0]}(name, {cls.__name__}) first."
+        )
+
+
+MAPPINGS = Registry(
+    "mapping",
+    "semiquant_ext.mappings",
+    {
+        "spline": "semiquant_ext.mappings.spline:Spline",
+        "affine": "semiquant_ext.mappings.affine:Affine",
+        "identity": "semiquant_ext.mappings.base:Identity",
+        "pypesto_spline": "semiquant_ext.mappings.pypesto_spline:PypestoSpline",
+    },
+)
+NOISES = Registry(
+    "noise family",
+    "semiquant_ext.noises",
+    {
+        "normal": "semiquant_ext.noise.normal:Normal",
+        "laplace": "semiquant_ext.noise.laplace:Laplace",
+    },
+)
+SIMULATORS = Registry(
+    "simulator",
+    "semiquant_ext.simulators",
+    {"amici": "semiquant_ext.simulation.amici_simulator:AmiciSimulator"},
+)
+
+register_mapping = MAPPINGS.register
+register_noise = NOISES.register
+register_simulator = SIMULATORS.register

@@ -1,0 +1,154 @@
+"""Priors on parameters.
+
+Each family is a kernel in t, which is the parameter or a logarithm of it. A kernel gives the
+negative log-density up to a constant, its slope and a positive curvature. SciPy supplies the
+constant and the quantiles; its log-density is too slow to call at every step.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from semiquant_ext.arrays import Floats, Ints
+
+Kernel = Callable[[Floats, Floats, Floats], tuple[Floats, Floats, Floats]]
+
+
+def _uniform(t: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats, Floats]:
+    return np.where((low <= t) & (t <= high), 0.0, np.inf), 0 * t, 0 * t
+
+
+def _normal(t: Floats, centre: Floats, width: Floats) -> tuple[Floats, Floats, Floats]:
+    z = (t - centre) / width
+    return z * z / 2, z / width, width**-2
+
+
+def _laplace(t: Floats, centre: Floats, width: Floats) -> tuple[Floats, Floats, Floats]:
+    z = (t - centre) / width
+    return np.abs(z), np.sign(z) / width, width**-2
+
+
+def _cauchy(t: Floats, centre: Floats, width: Floats) -> tuple[Floats, Floats, Floats]:
+    z = (t - centre) / width
+    return np.log1p(z * z), 2 * z / (1 + z * z) / width, 2 / (1 + z * z) / width**2
+
+
+def _gamma(t: Floats, shape: Floats, scale: Floats) -> tuple[Floats, Floats, Floats]:
+    pull = np.where(shape == 1, 0.0, (shape - 1) / t)
+    value = np.where(t >= 0, t / scale - special.xlogy(shape - 1, t), np.inf)
+    return value, 1 / scale - pull, np.where(shape > 1, pull / t, scale**-2)
+
+
+def _rayleigh(t: Floats, scale: Floats, _: Floats) -> tuple[Floats, Floats, Floats]:
+    return (t / scale) ** 2 / 2 - np.log(t), t / scale**2 - 1 / t, scale**-2 + t**-2
+
+
+_FAMILIES: dict[str, Callable[..., tuple[Kernel, tuple[float, float], Any]]] = {
+    "uniform": lambda low, high: (_uniform, (low, high), stats.uniform(low, high - low)),
+    "normal": lambda mean, sd: (_normal, (mean, sd), stats.norm(mean, sd)),
+    "laplace": lambda centre, b: (_laplace, (centre, b), stats.laplace(centre, b)),
+    "cauchy": lambda centre, b: (_cauchy, (centre, b), stats.cauchy(centre, b)),
+    "gamma": lambda shape, scale: (_gamma, (shape, scale), stats.gamma(shape, scale=scale)),
+    "chisquare": lambda dof: _FAMILIES["gamma"](dof / 2, 2.0),
+    "exponential": lambda scale: _FAMILIES["gamma"](1.0, scale),
+    "rayleigh": lambda scale: (_rayleigh, (scale, 0.0), stats.rayleigh(scale=scale)),
+}
+
+
+class Prior:
+    """One parameter's distribution, under its PEtab v2 name.
+
+    With ``log_base``, it is the distribution of that logarithm of the parameter, and the density is
+    the logarithm's. The ``log-`` families are densities of the parameter itself.
+    """
+
+    def __init__(
+        self, name: str, arguments: Sequence[float], log_base: float | None = None
+    ) -> None:
+        self.has_jacobian = name.startswith("log-")
+        if name == "log-uniform":
+            arguments = [math.log(argument) for argument in arguments]
+        log_base = math.e if self.has_jacobian else log_base
+        self.log_factor = 1 / math.log(log_base) if log_base else 0.0
+        self.kernel, self.arguments, self._scipy = _FAMILIES[name.removeprefix("log-")](*arguments)
+
+    def _probabilities(self, lower: float, upper: float) -> Floats:
+        bounds = np.array([lower, upper])
+        if self.log_factor:
+            with np.errstate(divide="ignore"):
+                bounds = self.log_factor * np.log(np.maximum(bounds, 0.0))
+        return self._scipy.cdf(bounds)
+
+    def mass(self, lower: float, upper: float) -> float:
+        return float(np.ptp(self._probabilities(lower, upper)))
+
+    def quantiles(self, shares: Floats, lower: float, upper: float) -> Floats:
+        """The values of the parameter below which lie these shares of its mass within bounds."""
+        low, high = self._probabilities(lower, upper)
+        t = self._scipy.ppf(low + shares * (high - low))
+        return np.clip(np.exp(t / self.log_factor) if self.log_factor else t, lower, upper)
+
+    def constant(self) -> float:
+        """What the kernel lacks to be a negative log-density."""
+        median = self._scipy.median()
+        kernel = self.kernel(*np.array([median, *self.arguments]))[0]
+        return float(-self._scipy.logpdf(median) - kernel)
+
+    def is_flat(self, lower: float, upper: float) -> bool:
+        """Whether the density is the same everywhere within these bounds."""
+        if self.kernel is not _uniform or self.has_jacobian:
+            return False
+        ends = np.array([lower, upper])
+        ends = self.log_factor * np.log(ends) if self.log_factor else ends
+        slack = 1e-12 * np.ptp(self.arguments)
+        return bool(self.arguments[0] - slack <= ends[0] and ends[1] <= self.arguments[1] + slack)
+
+
+@dataclass(frozen=True, eq=False)
+class _Family:
+    kernel: Kernel
+    log_factor: float
+    has_jacobian: bool
+    slots: Ints
+    arguments: Floats
+
+    def at(self, workspace: Floats) -> tuple[Floats, Floats, Floats]:
+        values = workspace[self.slots]
+        if not self.log_factor:
+            return self.kernel(values, *self.arguments)
+        t, rate = self.log_factor * np.log(values), self.log_factor / values
+        value, slope, curvature = self.kernel(t, *self.arguments)
+        if self.has_jacobian:
+            value, slope = value + t, slope + 1.0
+        return value, slope * rate, curvature * rate**2
+
+
+class Priors:
+    """The term of all priors. ``constant`` is added to their kernels."""
+
+    def __init__(self, priors: dict[int, Prior], constant: float) -> None:
+        self._constant = constant
+        self.slots = np.array(list(priors), dtype=np.intp)
+        members: dict[tuple[Kernel, float, bool], list[int]] = {}
+        for slot, prior in priors.items():
+            key = (prior.kernel, prior.log_factor, prior.has_jacobian)
+            members.setdefault(key, []).append(slot)
+        self._families = [
+            _Family(*key, np.array(slots), np.array([priors[slot].arguments for slot in slots]).T)
+            for key, slots in members.items()
+        ]
+
+    def value(self, workspace: Floats) -> float:
+        return self._constant + sum(float(f.at(workspace)[0].sum()) for f in self._families)
+
+    def add_gradient(self, workspace: Floats, gradient: Floats) -> None:
+        for family in self._families:
+            gradient[family.slots] += family.at(workspace)[1]
+
+    def whitened(self, workspace: Floats, tangent: Floats) -> Floats:
+        rows = [np.sqrt(f.at(workspace)[2])[:, None] * tangent[f.slots] for f in self._families]
+        return np.concatenate([tangent[:0], *rows])
