@@ -1,0 +1,1 @@
+"""Joins a simulator, the likelihood and the terms into an objective, and that into a problem."""

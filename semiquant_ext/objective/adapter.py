@@ -1,0 +1,194 @@
+"""The objective as pyPESTO calls it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pypesto import C
+from pypesto.objective import ObjectiveBase
+
+from semiquant_ext.arrays import Floats
+from semiquant_ext.errors import SemiquantError
+from semiquant_ext.objective.evaluator import EvaluationError, Evaluator, Point
+from semiquant_ext.objective.explanation import Explanation, explain
+from semiquant_ext.objective.solver_settings import SolverSettings
+from semiquant_ext.tables.scales import ScaleMap
+
+_ROLE_ORDER = ("scaling", "offset", "sigma", None)
+
+
+class InnerParameters:
+    """What pyPESTO's ``HierarchicalProblem`` and its plots ask of ``objective.calculator``."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        layout, inner = evaluator.layout, set(evaluator.plan.solver.slots.tolist())
+        splines = [curve for curve in layout.likelihood.curves if curve.basis.stretched]
+        inner -= {int(slot) for curve in splines for slot in curve.slots}
+        self._slots = sorted(inner, key=lambda s: (_ROLE_ORDER.index(layout.parameters[s].role), s))
+        self._parameters = [layout.parameters[slot] for slot in self._slots]
+        self._scales = ScaleMap(parameter.scale for parameter in self._parameters)
+        self.inner_calculators: list[Any] = []
+        self.semiquant_observable_ids = [curve.label for curve in splines]
+        relative = {
+            layout.study.observables[index].id
+            for block in evaluator.plan.solver.blocks
+            for index in np.unique(layout.study.measurements.observable[block.rows])
+        }
+        self.relative_observable_ids = sorted(relative - set(self.semiquant_observable_ids))
+
+    def get_interpretable_inner_par_ids(self) -> list[str]:
+        return [parameter.id for parameter in self._parameters]
+
+    def get_interpretable_inner_par_bounds(self) -> tuple[Floats, Floats]:
+        lower, upper = np.array([(p.lower, p.upper) for p in self._parameters]).reshape(-1, 2).T
+        return lower, upper
+
+    def get_interpretable_inner_par_scales(self) -> list[str]:
+        return list(self._scales.names)
+
+    def results(self, point: Point) -> dict[str, Floats]:
+        """The entries that pyPESTO keeps with an optimiser's result."""
+        evaluation, results = point.evaluation, {}
+        if self._slots:
+            results[C.INNER_PARAMETERS] = self._scales.from_linear(
+                evaluation.workspace[self._slots]
+            )
+        knots = []
+        for curve in evaluation.likelihood.curves:
+            if curve.basis.stretched:
+                count = max(2, int(np.count_nonzero(curve.basis.functions(np.ones(1), 0))))
+                inputs, outputs = np.linspace(0, 1, count), evaluation.signal[curve.rows]
+                heights = curve.basis.functions(inputs, 0) @ evaluation.workspace[curve.slots]
+                knots.append((outputs.min() + np.ptp(outputs) * inputs, heights))
+        if knots:
+            # pyPESTO's HDF5 writer cannot store lists of unequal length.
+            padded = np.full((len(knots), 2, max(len(pair[0]) for pair in knots)), np.nan)
+            for index, pair in enumerate(knots):
+                padded[index, :, : len(pair[0])] = pair
+            results[C.SPLINE_KNOTS] = padded
+        return results
+
+
+class Objective(ObjectiveBase):
+    """The negative log-likelihood with its constants, plus priors and smoothing penalties.
+
+    The Hessian is the Fisher matrix with the inner parameters projected out. A point that cannot be
+    simulated scores ``inf``. The result depends on the argument alone.
+    """
+
+    def __init__(self, evaluator: Evaluator, options: dict[str, Any]) -> None:
+        super().__init__(x_names=[parameter.id for parameter in evaluator.parameters])
+        self.evaluator = evaluator
+        self.options = options
+        """``hierarchical`` and ``inner_solver``, as they were asked for."""
+        self.calculator = InnerParameters(evaluator)
+
+    @property
+    def amici_solver(self) -> SolverSettings:
+        return SolverSettings(self)
+
+    @property
+    def nominal(self) -> Floats:
+        """The full outer vector at the table's nominal values, on its scales."""
+        evaluator = self.evaluator
+        return evaluator.scales.from_linear(evaluator.layout.workspace[evaluator.outer])
+
+    def explain(self, x: Floats) -> Explanation:
+        """Inner parameters, mappings and fitted values at x, with or without its fixed entries."""
+        x = np.asarray(x, dtype=float)
+        if len(x) != len(self.evaluator.outer):
+            x = self.pre_post_processor.preprocess(x)
+        try:
+            return explain(self.evaluator.at(x))
+        except EvaluationError as error:
+            raise SemiquantError(f"The objective has no value at this point: {error}.") from error
+
+    def update_from_problem(
+        self,
+        dim_full: int,
+        x_free_indices: Sequence[int],
+        x_fixed_indices: Sequence[int],
+        x_fixed_vals: Sequence[float],
+    ) -> None:
+        super().update_from_problem(dim_full, x_free_indices, x_fixed_indices, x_fixed_vals)
+        if not np.array_equal(x_free_indices, self.evaluator.columns):
+            self.evaluator = self.evaluator.changed(free=np.array(x_free_indices, dtype=np.intp))
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | self.options
+
+    def check_sensi_orders(self, sensi_orders: tuple[int, ...], mode: C.ModeType) -> bool:
+        if mode == C.MODE_FUN:
+            return max(sensi_orders, default=0) <= 2
+        return max(sensi_orders, default=0) <= 1 and self._is_sum_of_squares()
+
+    def _is_sum_of_squares(self) -> bool:
+        evaluator = self.evaluator
+        gaussian = all(part.noise.power == 2 for part in evaluator.layout.likelihood.parts)
+        known_noise = not (evaluator.noise_moves or len(evaluator.plan.solver.scales.slots))
+        return gaussian and known_noise and evaluator.layout.priors is None
+
+    def call_unprocessed(
+        self,
+        x: Floats,
+        sensi_orders: tuple[int, ...],
+        mode: C.ModeType,
+        return_dict: bool,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        try:
+            if mode == C.MODE_RES:
+                return self._residuals(x, sensi_orders)
+            point = self.evaluator.at(x, max(sensi_orders, default=0))
+            result: dict[str, Any] = {C.FVAL: point.value}
+            columns, size = self.evaluator.columns, len(x)
+            if 1 in sensi_orders:
+                result[C.GRAD] = np.zeros(size)
+                result[C.GRAD][columns] = point.gradient()
+            if 2 in sensi_orders:
+                result[C.HESS] = np.zeros((size, size))
+                result[C.HESS][np.ix_(columns, columns)] = point.hessian()
+        except EvaluationError:
+            return self._failure(len(x), sensi_orders, mode)
+        return result | self.calculator.results(point) if return_dict else result
+
+    def _residuals(self, x: Floats, sensi_orders: tuple[int, ...]) -> dict[str, Any]:
+        point = self.evaluator.at(x, 2 * (1 in sensi_orders))
+        result = {C.FVAL: point.value, C.RES: point.evaluation.residuals()}
+        if 1 in sensi_orders:
+            rows = point.whitened()
+            jacobian = result[C.SRES] = np.zeros((len(rows), len(x)))
+            jacobian[:, self.evaluator.columns] = rows
+        return result
+
+    def _failure(self, size: int, orders: tuple[int, ...], mode: C.ModeType) -> dict[str, Any]:
+        likelihood = self.evaluator.layout.likelihood
+        n_residuals = len(likelihood.readings) + sum(map(len, likelihood.penalty_rows))
+        shapes = {1: (C.GRAD, (size,)), 2: (C.HESS, (size, size))}
+        if mode == C.MODE_RES:
+            shapes = {0: (C.RES, (n_residuals,)), 1: (C.SRES, (n_residuals, size))}
+        wanted = [shapes[order] for order in orders if order in shapes]
+        return {C.FVAL: np.inf} | {key: np.full(shape, np.nan) for key, shape in wanted}
+
+
+class PriorObjective(ObjectiveBase):
+    """The priors alone, which pyPESTO's samplers need to temper the likelihood apart."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        super().__init__(x_names=[parameter.id for parameter in evaluator.parameters])
+        self._evaluator = evaluator
+
+    def check_sensi_orders(self, sensi_orders: tuple[int, ...], mode: C.ModeType) -> bool:
+        return mode == C.MODE_FUN and max(sensi_orders, default=0) == 0
+
+    def call_unprocessed(
+        self,
+        x: Floats,
+        sensi_orders: tuple[int, ...],
+        mode: C.ModeType,
+        return_dict: bool,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        priors = self._evaluator.layout.priors
+        with np.errstate(all="ignore"):
+            return {C.FVAL: priors.value(self._evaluator.workspace(x)) if priors else 0.0}

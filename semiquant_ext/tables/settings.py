@@ -1,0 +1,86 @@
+"""What PEtab has no column for: the ``extensions: semiquant_ext:`` block, and its overrides."""
+
+from collections.abc import Callable
+from collections.abc import Mapping as Dictionary
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from semiquant_ext.errors import InputError, suggest
+from semiquant_ext.mappings.base import Mapping
+from semiquant_ext.mappings.spline import Spline
+from semiquant_ext.noise.base import Noise
+from semiquant_ext.registry import MAPPINGS, NOISES, SIMULATORS, Registry
+from semiquant_ext.tables.study import MEASUREMENT_KINDS, Study
+
+_BLOCK = "extensions: semiquant_ext"
+_KEYS = ("mappings", "noise", "simulator")
+
+
+@dataclass(frozen=True)
+class Settings:
+    mappings: dict[str, Mapping]
+    """By observable id, for each observable that has one."""
+    noise: dict[str, Noise]
+    """By observable id, where it replaces the table's ``noiseDistribution``."""
+    simulator: dict[str, Any]
+    """Its ``type`` and its settings."""
+
+    def as_extension(self) -> dict[str, Any]:
+        """The block that gives these settings, with every default written out."""
+        return {
+            "mappings": {key: MAPPINGS.describe(value) for key, value in self.mappings.items()},
+            "noise": {key: NOISES.describe(value) for key, value in self.noise.items()},
+            "simulator": self.simulator,
+        }
+
+
+def read_settings(
+    study: Study,
+    mappings: Dictionary[str, Any] | None = None,
+    noise: Dictionary[str, Any] | None = None,
+    simulator: Any = None,
+    default_mapping: Mapping | None = None,
+) -> Settings:
+    """The files' settings, overridden by the arguments. Marked rows get ``default_mapping``."""
+    block = study.extension
+    faults = [
+        f"{_BLOCK}: unknown key {key!r}. {suggest(str(key), _KEYS)}"
+        for key in block
+        if key not in _KEYS
+    ]
+
+    def gather(read: Callable[[], Any]) -> Any:
+        try:
+            return read()
+        except InputError as error:
+            faults.extend(error.faults)
+
+    def by_observable(key: str, given: Any, registry: Registry, base: type) -> dict[str, Any]:
+        ids = [observable.id for observable in study.observables]
+        chosen = {}
+        for where, entries in ((f"{_BLOCK}: {key}", block.get(key)), (key, given)):
+            if not isinstance(entries or {}, Dictionary):
+                faults.append(f"{where}: expected settings by observable id, found {entries!r}.")
+                continue
+            for name, entry in (entries or {}).items():
+                if name not in ids:
+                    faults.append(f"{where}: no observable {name!r}. {suggest(str(name), ids)}")
+                elif isinstance(entry, base):
+                    chosen[name] = entry
+                else:
+                    chosen[name] = gather(lambda: registry.create(entry, f"{where}: {name}"))  # noqa: B023
+        return chosen
+
+    rows = study.measurements
+    marked = np.unique(rows.observable[rows.kind == MEASUREMENT_KINDS.index("semiquantitative")])
+    defaults = {study.observables[index].id: default_mapping or Spline() for index in marked}
+    simulator = simulator or block.get("simulator") or "amici"
+    gather(lambda: SIMULATORS.resolve(simulator, "simulator"))
+    chosen_mappings = defaults | by_observable("mappings", mappings, MAPPINGS, Mapping)
+    chosen_noise = by_observable("noise", noise, NOISES, Noise)
+    if faults:
+        raise InputError(*faults)
+    simulator = {"type": simulator} if isinstance(simulator, str) else dict(simulator)
+    return Settings(chosen_mappings, chosen_noise, simulator)
