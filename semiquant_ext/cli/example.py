@@ -1,0 +1,16 @@
+"""Write a bundled problem to a folder, ready to edit."""
+
+from argparse import ArgumentParser, Namespace
+from shlex import quote
+
+from semiquant_ext.examples import write_example
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="t1, m1, m2, m3 or m4")
+    parser.add_argument("folder", metavar="DIR", help="where to write it")
+
+
+def run(options: Namespace) -> None:
+    path = write_example(options.name, options.folder)
+    print(f"Wrote {path}. Fit it with: semiquant fit {quote(str(path))} --out run")

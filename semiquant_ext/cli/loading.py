@@ -1,0 +1,61 @@
+"""The arguments that say which problem a command works on."""
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING, Any
+
+import semiquant_ext as sq
+from semiquant_ext.errors import InputError
+
+if TYPE_CHECKING:
+    from pypesto import Problem
+
+
+def add_problem_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "problem", metavar="PROBLEM", help="a PEtab YAML file, or a bundled problem such as m1"
+    )
+    parser.add_argument(
+        "--mapping",
+        action="append",
+        default=[],
+        metavar="OBSERVABLE=TYPE",
+        help="spline, affine or identity, in place of what the files say; settings follow a colon, "
+        "as in pSTAT5=spline:degree=1,n_coefficients=8. May be repeated",
+    )
+    parser.add_argument(
+        "--inner-solver",
+        choices=["auto", "barrier"],
+        default="auto",
+        help="barrier solves every inner problem through cvxpy (default: auto)",
+    )
+    parser.add_argument(
+        "--joint", action="store_true", help="search the inner parameters with the outer ones"
+    )
+
+
+def load_problem(options: Namespace) -> "Problem":
+    return sq.load(
+        options.problem,
+        dict(_described(text, "--mapping") for text in options.mapping),
+        hierarchical=not options.joint,
+        inner_solver=options.inner_solver,
+    )
+
+
+def split_assignment(text: str, option: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (equals and name.strip() and value.strip()):
+        raise InputError(f"{option}: expected NAME=VALUE, found {text!r}.")
+    return name.strip(), value.strip()
+
+
+def _described(text: str, option: str) -> tuple[str, dict[str, Any]]:
+    import yaml
+
+    observable, description = split_assignment(text, option)
+    name, _, settings = description.partition(":")
+    pairs = [split_assignment(item, option) for item in settings.split(",") if item.strip()]
+    try:
+        return observable, {"type": name, **{key: yaml.safe_load(value) for key, value in pairs}}
+    except yaml.YAMLError as error:
+        raise InputError(f"{option}: cannot read the settings in {text!r}.") from error

@@ -1,0 +1,41 @@
+"""The problems that ship with the package."""
+
+import shutil
+from importlib.resources import files
+from os import PathLike
+from pathlib import Path
+
+from semiquant_ext.errors import InputError, suggest
+
+
+def _folders() -> dict[str, Path]:
+    root = Path(str(files("semiquant_ext_examples")))
+    return {found.parent.name: found.parent for found in sorted(root.glob("*/problem.yaml"))}
+
+
+def locate(problem: str | PathLike[str]) -> Path:
+    """The YAML file of a bundled name. A file of that name wins, and any other path is kept."""
+    path, folders = Path(problem), _folders()
+    if not path.is_file() and (name := str(problem).casefold()) in folders:
+        return folders[name] / "problem.yaml"
+    if not path.exists() and not path.suffix and len(path.parts) == 1:
+        raise InputError(
+            f"{problem}: no such file or bundled problem. {suggest(str(problem), folders)}"
+        )
+    return path
+
+
+def write_example(name: str, folder: str | PathLike[str]) -> Path:
+    """Copy a bundled problem to a folder, ready to edit. Returns its YAML file."""
+    folders, target = _folders(), Path(folder)
+    if name.casefold() not in folders:
+        raise InputError(f"No bundled problem {name!r}. {suggest(name, folders)}")
+    sources = [source for source in folders[name.casefold()].iterdir() if source.is_file()]
+    if target.exists() and not target.is_dir():
+        raise InputError(f"{target} is a file. Name a folder.")
+    if taken := sorted(source.name for source in sources if (target / source.name).exists()):
+        raise InputError(f"{target} already holds {', '.join(taken)}. Name another folder.")
+    target.mkdir(parents=True, exist_ok=True)
+    for source in sources:
+        shutil.copyfile(source, target / source.name)
+    return target / "problem.yaml"

@@ -1,0 +1,77 @@
+"""What a problem consists of: each observable's data type, and each parameter's place."""
+
+import numpy as np
+import pandas as pd
+from pypesto import Problem
+
+from semiquant_ext.inner.planning import groups_of
+from semiquant_ext.objective.evaluator import Evaluator
+
+
+def observable_frame(problem: Problem) -> pd.DataFrame:
+    evaluator: Evaluator = problem.objective.evaluator
+    layout, likelihood = evaluator.layout, evaluator.layout.likelihood
+    measurements, n_parameters = layout.study.measurements, len(layout.parameters)
+    inner = set(evaluator.plan.solver.slots.tolist())
+    curves = {curve.label: curve for curve in likelihood.curves}
+    table = []
+    for rows in groups_of(measurements.observable):
+        observable = layout.study.observables[measurements.observable[rows[0]]]
+        in_signal, in_noise = (
+            [s for s in np.unique(formulas.arguments[:, rows]).tolist() if s < n_parameters]
+            for formulas in (likelihood.signal, likelihood.noise_formulas[0])
+        )
+        relative = any(layout.parameters[slot].role in ("scaling", "offset") for slot in in_signal)
+        data_type, mapping = "relative" if relative else "quantitative", "none"
+        if curve := curves.get(observable.id):
+            data_type = "semiquantitative" if curve.basis.stretched else "relative"
+            name = type(layout.settings.mappings[observable.id]).__name__.lower()
+            mapping = f"{name}, {len(curve.slots)} coefficients"
+        estimated = {slot for slot in in_noise if layout.parameters[slot].estimate}
+        places = {"inner" if slot in inner else "outer" for slot in estimated}
+        family = layout.settings.noise.get(observable.id)
+        noise = type(family).__name__.lower() if family else observable.distribution
+        if observable.transformation != "lin":
+            noise += f" on {observable.transformation} scale"
+        table.append(
+            {
+                "observable": observable.id,
+                "readings": len(rows),
+                "data type": data_type,
+                "mapping": mapping,
+                "noise": f"{noise}, {' and '.join(sorted(places)) or 'known'}",
+            }
+        )
+    return pd.DataFrame(table)
+
+
+def overview_text(problem: Problem) -> str:
+    evaluator: Evaluator = problem.objective.evaluator
+    layout, study = evaluator.layout, evaluator.layout.study
+    curve_of = {int(slot): c.label for c in layout.likelihood.curves for slot in c.slots}
+
+    def names(slots: list[int]) -> str:
+        labels = [
+            f"mapping of {curve_of[slot]}" if slot in curve_of else layout.parameters[slot].id
+            for slot in slots
+        ]
+        return ", ".join(dict.fromkeys(labels))
+
+    lines = [
+        f"{study.files.source} is valid PEtab v{study.files.version}: "
+        f"{len(study.measurements.time)} measurements in {len(study.experiments)} experiment(s).",
+        "",
+        observable_frame(problem).to_string(index=False),
+        "",
+    ]
+    for title, slots in (
+        ("Outer", evaluator.outer[problem.x_free_indices]),
+        ("Inner", evaluator.plan.solver.slots),
+        ("Fixed", evaluator.outer[problem.x_fixed_indices]),
+    ):
+        lines.append(f"{title} parameters ({len(slots)}): {names(slots.tolist()) or 'none'}")
+    by_reason: dict[str, list[int]] = {}
+    for slot, reason in evaluator.plan.obstacles.items():
+        by_reason.setdefault(reason, []).append(slot)
+    lines += [f"Outer because {reason}: {names(slots)}" for reason, slots in by_reason.items()]
+    return "\n".join(lines)

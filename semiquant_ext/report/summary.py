@@ -1,0 +1,33 @@
+"""The content of ``summary.json``."""
+
+from typing import Any
+
+import numpy as np
+import pypesto
+
+from semiquant_ext.objective.explanation import Explanation
+from semiquant_ext.runs.folder import FORMAT_VERSION
+from semiquant_ext.search.multistart import count_converged
+
+
+def summarise(result: pypesto.Result, best: Explanation | None) -> dict[str, Any]:
+    """``best`` is None if no start gave a fit."""
+    starts = sorted(result.optimize_result.list, key=lambda start: int(start.id))
+    return {
+        "format_version": FORMAT_VERSION,
+        "objective": best and best.value,
+        "nll": best and best.nll,
+        "parameters": best.parameters if best else {},
+        "inner_parameters": best.inner_parameters if best else {},
+        "n_converged": count_converged(result),
+        "notes": list(best.notes) if best else [],
+        "starts": [
+            {
+                "start": int(start.id),
+                "objective": start.fval if np.isfinite(start.fval) else None,
+                "status": start.message,
+                "cpu_seconds": start.time,
+            }
+            for start in starts
+        ],
+    }

@@ -1,0 +1,80 @@
+"""What makes two fits the same fit, in JSON, and the way back from that to a problem."""
+
+import hashlib
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from pypesto import Problem
+
+from semiquant_ext.arrays import Floats
+from semiquant_ext.objective.problem import build_objective, build_problem
+from semiquant_ext.simulation.protocol import Accuracy
+from semiquant_ext.tables.files import ProblemFiles
+from semiquant_ext.tables.layout import lay_out
+from semiquant_ext.tables.read import read_study
+from semiquant_ext.tables.settings import read_settings
+
+_BOUNDS = ("lb_full", "ub_full", "lb_init_full", "ub_init_full")
+
+
+def standalone_files(problem: Problem) -> ProblemFiles:
+    """The problem's files, with the mappings and noise that were chosen in Python written in."""
+    layout = problem.objective.evaluator.layout
+    return layout.study.files.with_extension(layout.settings.as_extension())
+
+
+def identify(problem: Problem, seed: int, given: Floats) -> dict[str, Any]:
+    objective, files = problem.objective, standalone_files(problem)
+    digests = files.digests()
+    del digests["extension"]
+    return {
+        "problem": digests,
+        **files.extension,
+        **objective.options,
+        "accuracy": asdict(objective.evaluator.accuracy),
+        **_edits(problem),
+        "seed": seed,
+        "given_starts": hashlib.sha256(given.tobytes()).hexdigest() if len(given) else None,
+    }
+
+
+def _edits(problem: Problem) -> dict[str, Any]:
+    """What was fixed, freed or bounded on the pyPESTO problem, on the parameters' scales."""
+    stated = build_problem(problem.objective)
+
+    def fixed(p: Problem) -> dict[str, float]:
+        return {p.x_names[i]: v for i, v in zip(p.x_fixed_indices, p.x_fixed_vals, strict=True)}
+
+    now, before = fixed(problem), fixed(stated)
+    current, original = (np.array([getattr(p, b) for b in _BOUNDS]).T for p in (problem, stated))
+    return {
+        # As text, because JSON has no infinity.
+        "fixed": {name: repr(value) for name, value in now.items() if before.get(name) != value},
+        "freed": sorted(before.keys() - now.keys()),
+        "bounds": {
+            problem.x_names[i]: [repr(bound) for bound in current[i].tolist()]
+            for i in problem.x_free_indices
+            if (current[i] != original[i]).any()
+        },
+    }
+
+
+def restore(yaml_file: Any, identity: dict[str, Any]) -> Problem:
+    """The problem that ``standalone_files`` and ``identify`` describe."""
+    study = read_study(yaml_file)
+    objective = build_objective(
+        lay_out(study, read_settings(study)),
+        identity["hierarchical"],
+        identity["inner_solver"],
+        accuracy=Accuracy(**identity["accuracy"]),
+    )
+    problem = build_problem(objective)
+    position = {name: index for index, name in enumerate(problem.x_names)}
+    for name, bounds in identity["bounds"].items():
+        for attribute, bound in zip(_BOUNDS, bounds, strict=True):
+            getattr(problem, attribute)[position[name]] = float(bound)
+    problem.unfix_parameters([position[name] for name in identity["freed"]])
+    fixed = identity["fixed"]
+    problem.fix_parameters([position[name] for name in fixed], list(map(float, fixed.values())))
+    return problem

@@ -1,0 +1,136 @@
+"""The problem as the search sees it: fewer parameters, on better scales, with the same optimum."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from pypesto import Problem
+
+from semiquant_ext.arrays import Floats, Ints
+from semiquant_ext.objective.evaluator import Evaluator, Point, plan_inner
+from semiquant_ext.objective.starts import StartSampler
+from semiquant_ext.simulation.protocol import Accuracy
+from semiquant_ext.tables.layout import Layout
+
+# Positive bounds this far apart are searched in the logarithm. PEtab v2 has no way to ask for it.
+_WIDE = 100.0
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """What is to be searched. Arrays are by parameter of the layout, on linear scale."""
+
+    values: Floats
+    """The fixed parameters' values."""
+    free: Ints
+    lower: Floats
+    upper: Floats
+    start_lower: Floats
+    start_upper: Floats
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Region":
+        evaluator: Evaluator = problem.objective.evaluator
+        parameters = evaluator.layout.parameters
+
+        def by_slot(x: Floats, attribute: str) -> Floats:
+            values = np.array([getattr(parameter, attribute) for parameter in parameters], float)
+            # The way through the scale and back would move the table's numbers by a rounding error.
+            changed = x != evaluator.scales.from_linear(values[evaluator.outer])
+            values[evaluator.outer[changed]] = evaluator.scales.to_linear(x)[changed]
+            return values
+
+        x = problem.objective.nominal
+        x[problem.x_fixed_indices] = problem.x_fixed_vals
+        return cls(
+            by_slot(x, "nominal"),
+            np.union1d(evaluator.outer[problem.x_free_indices], evaluator.plan.solver.slots),
+            by_slot(problem.lb_full, "lower"),
+            by_slot(problem.ub_full, "upper"),
+            by_slot(problem.lb_init_full, "lower"),
+            by_slot(problem.ub_init_full, "upper"),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """An evaluator over the free parameters that no inner solver takes.
+
+    Points pass between spaces as ``values``: every parameter of the region, on linear scale.
+    """
+
+    evaluator: Evaluator
+    """For values."""
+    guide: Evaluator
+    """For derivatives."""
+    region: Region
+
+    @classmethod
+    def build(
+        cls, public: Evaluator, layout: Layout, region: Region, profile: bool, use_barrier: bool
+    ) -> "Space":
+        """With ``profile``, scales, offsets and noise scales move inside even if unmarked."""
+        n_table = len(layout.study.parameters)
+        free = np.union1d(
+            region.free[region.free < n_table], np.arange(n_table, len(layout.parameters))
+        )
+        if layout is public.layout:
+            free = region.free
+        inner = set(public.plan.solver.slots.tolist()) if profile else set()
+        wanted = [
+            slot
+            for slot in free.tolist()
+            if profile
+            and (slot in inner or slot >= n_table or _has_table_bounds(layout, region, slot))
+        ]
+        plan = plan_inner(layout, wanted, use_barrier=use_barrier)
+        wide = (region.lower > 0) & (region.upper >= _WIDE * region.lower)
+        logarithmic = [
+            s for s, p in enumerate(layout.parameters[:n_table]) if p.scale != "lin" or wide[s]
+        ]
+        evaluator = replace(public, layout=layout, plan=plan, rescaled=frozenset(logarithmic))
+        evaluator = evaluator.changed(free=np.flatnonzero(np.isin(evaluator.outer, free)))
+        return cls(evaluator, evaluator, region)
+
+    def at_accuracy(self, values: Accuracy, derivatives: Accuracy) -> "Space":
+        evaluator = self.evaluator
+        return Space(
+            evaluator.changed(accuracy=values), evaluator.changed(accuracy=derivatives), self.region
+        )
+
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        return self.position(self.region.lower), self.position(self.region.upper)
+
+    @cached_property
+    def _base(self) -> Floats:
+        return self.evaluator.scales.from_linear(self.region.values[self.evaluator.outer])
+
+    @cached_property
+    def sampler(self) -> StartSampler:
+        lower, upper = (
+            self.position(self.region.start_lower),
+            self.position(self.region.start_upper),
+        )
+        return StartSampler(self.evaluator, self._base, lower, upper)
+
+    def position(self, values: Floats) -> Floats:
+        """The searched coordinates of a point."""
+        return self.evaluator.column_scales.from_linear(values[self.evaluator.column_slots])
+
+    def at(self, position: Floats) -> Point:
+        x = self._base.copy()
+        x[self.evaluator.columns] = position
+        return self.evaluator.at(x)
+
+    def values(self, point: Point) -> Floats:
+        values = self.region.values.copy()
+        same_coefficients = len(values) == len(self.evaluator.layout.parameters)
+        size = len(values) if same_coefficients else len(self.evaluator.layout.study.parameters)
+        values[:size] = point.evaluation.workspace[:size]
+        return values
+
+
+def _has_table_bounds(layout: Layout, region: Region, slot: int) -> bool:
+    parameter = layout.parameters[slot]
+    return (parameter.lower, parameter.upper) == (region.lower[slot], region.upper[slot])
