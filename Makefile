@@ -1,0 +1,36 @@
+PYTHON ?= python
+VENV := .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+
+# Your clones of the public problem sets; see docs/development.md.
+SUITE ?= ../shared/data/petab_test_suite
+COLLECTION ?= ../shared/data/collection
+
+.PHONY: install demo test lint conformance bench
+
+install: $(READY)
+
+$(READY): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	@echo "Installing. The first time, AMICI is built from source, which takes about five minutes."
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	touch $@
+
+demo: $(READY)
+	$(BIN)/semiquant fit m1 --starts 20 --out demo_run
+
+test: $(READY)
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+conformance: $(READY)
+	$(BIN)/python -m benchmark_problems.conformance --suite "$(SUITE)" --collection "$(COLLECTION)" $(ARGS)
+
+bench: $(READY)
+	$(BIN)/python -m benchmark_problems.bench --out bench_run --collection "$(COLLECTION)" $(ARGS)
