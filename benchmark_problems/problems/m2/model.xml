@@ -5,7 +5,7 @@
       <compartment id="country" spatialDimensions="3" size="1" constant="true"/>
     </listOfCompartments>
     <listOfSpecies>
-      <species id="S" compartment="country" initialConcentration="17940000" hasOnlySubstanceUnits="false" boundaryCondition="false" constant="false"/>
+      <species id="U" compartment="country" initialConcentration="17940000" hasOnlySubstanceUnits="false" boundaryCondition="false" constant="false"/>
       <species id="I1" compartment="country" initialConcentration="16300" hasOnlySubstanceUnits="false" boundaryCondition="false" constant="false"/>
       <species id="I2" compartment="country" initialConcentration="9000" hasOnlySubstanceUnits="false" boundaryCondition="false" constant="false"/>
       <species id="I3" compartment="country" initialConcentration="11000" hasOnlySubstanceUnits="false" boundaryCondition="false" constant="false"/>
@@ -78,7 +78,7 @@
     <listOfReactions>
       <reaction id="entry" reversible="false">
         <listOfProducts>
-          <speciesReference species="S" stoichiometry="1" constant="true"/>
+          <speciesReference species="U" stoichiometry="1" constant="true"/>
         </listOfProducts>
         <kineticLaw>
           <math xmlns="http://www.w3.org/1998/Math/MathML">
@@ -88,7 +88,7 @@
       </reaction>
       <reaction id="infection" reversible="false">
         <listOfReactants>
-          <speciesReference species="S" stoichiometry="1" constant="true"/>
+          <speciesReference species="U" stoichiometry="1" constant="true"/>
         </listOfReactants>
         <listOfProducts>
           <speciesReference species="I1" stoichiometry="1" constant="true"/>
@@ -101,12 +101,12 @@
                 <divide/>
                 <apply>
                   <times/>
-                  <ci> S </ci>
+                  <ci> U </ci>
                   <ci> infectivity </ci>
                 </apply>
                 <apply>
                   <plus/>
-                  <ci> S </ci>
+                  <ci> U </ci>
                   <ci> carriers </ci>
                 </apply>
               </apply>
@@ -210,16 +210,16 @@
           </math>
         </kineticLaw>
       </reaction>
-      <reaction id="exit_S" reversible="false">
+      <reaction id="exit_U" reversible="false">
         <listOfReactants>
-          <speciesReference species="S" stoichiometry="1" constant="true"/>
+          <speciesReference species="U" stoichiometry="1" constant="true"/>
         </listOfReactants>
         <kineticLaw>
           <math xmlns="http://www.w3.org/1998/Math/MathML">
             <apply>
               <times/>
               <cn> 0.0288 </cn>
-              <ci> S </ci>
+              <ci> U </ci>
             </apply>
           </math>
         </kineticLaw>
