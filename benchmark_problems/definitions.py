@@ -22,7 +22,7 @@ class Parameter:
     """An estimated parameter. All are estimated on log10 scale."""
 
     true_value: float
-    bounds: list[float]
+    bounds: tuple[float, float]
     original: str | None = None
 
 

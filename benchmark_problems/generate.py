@@ -20,6 +20,15 @@ from semiquant_ext.errors import InputError
 LOWEST_READING = 0.5
 NOISE = 0.05
 
+# pyPESTO accepts an inner sigma with this scale and these bounds only.
+INNER_SIGMA = {
+    "parameterScale": "lin",
+    "lowerBound": 0,
+    "upperBound": np.inf,
+    "estimate": 1,
+    "parameterType": "sigma",
+}
+
 
 def generate(
     name: str,
@@ -38,6 +47,11 @@ def generate(
     definition = read_definition(name)
     if not noise > 0:
         raise InputError(f"noise is {noise}, and must be positive.")
+    if seed < 0:
+        raise InputError(f"seed is {seed}, and must not be negative.")
+    folder = Path(folder)
+    if any(folder.glob("*")) and not (folder / "truth.json").exists():
+        raise InputError(f"{folder} holds files but no generated problem. Choose another folder.")
     outputs = _true_outputs(name)
     truth = Truth(
         seed=seed,
@@ -58,13 +72,12 @@ def generate(
         "parameter": _parameter_table(definition, truth, known_sigma),
     }
 
-    folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
+    truth.write(folder)
     for kind, table in tables.items():
         table.to_csv(folder / f"{kind}s.tsv", sep="\t", index=False)
     (folder / "model.xml").write_text(definition.sbml, encoding="utf-8")
     (folder / "README.md").write_text(_readme(name, definition, truth), encoding="utf-8")
-    truth.write(folder)
     files = {f"{kind}_files": [f"{kind}s.tsv"] for kind in tables if kind != "parameter"}
     index = {
         "format_version": 1,
@@ -165,25 +178,23 @@ def _measurement_table(
 
 def _parameter_table(definition: Definition, truth: Truth, known_sigma: bool) -> pd.DataFrame:
     rows = [
-        (id_, "log10", *parameter.bounds, parameter.true_value, 1, "")
+        {
+            "parameterId": id_,
+            "parameterScale": "log10",
+            "lowerBound": parameter.bounds[0],
+            "upperBound": parameter.bounds[1],
+            "nominalValue": parameter.true_value,
+            "estimate": 1,
+            "parameterType": "",
+        }
         for id_, parameter in definition.parameters.items()
     ]
     if not known_sigma:
-        # pyPESTO accepts an inner sigma with this scale and these bounds only.
         rows += [
-            (f"sigma_{id_}", "lin", 0, np.inf, sigma, 1, "sigma")
+            {"parameterId": f"sigma_{id_}", "nominalValue": sigma, **INNER_SIGMA}
             for id_, sigma in truth.sigmas.items()
         ]
-    columns = [
-        "parameterId",
-        "parameterScale",
-        "lowerBound",
-        "upperBound",
-        "nominalValue",
-        "estimate",
-        "parameterType",
-    ]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows)
 
 
 def _readme(name: str, definition: Definition, truth: Truth) -> str:

@@ -1,0 +1,1 @@
+"""The timing suite: this package beside stock pyPESTO, on the same PEtab files."""

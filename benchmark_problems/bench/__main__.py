@@ -1,0 +1,79 @@
+"""Time this package beside stock pyPESTO. Run it again with the same --out to go on."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from benchmark_problems.bench import accuracy, cases, evaluation, race, waiting
+from benchmark_problems.bench.plan import Plan
+from benchmark_problems.bench.report import write_report
+from benchmark_problems.bench.tools import Ours, Stock
+from benchmark_problems.truth import SHAPES
+from semiquant_ext.errors import InputError, SemiquantError
+
+SECTIONS = {
+    "default": race.defaults,
+    "paper": race.paper_spline,
+    "like": race.like_for_like,
+    "real": race.real_data,
+    "evaluation": evaluation.synthetic,
+    "large": evaluation.large,
+    "workers": waiting.workers,
+    "commands": waiting.commands,
+    "accuracy": accuracy.study,
+}
+NEED_COLLECTION = ("real", "large")
+PROBLEMS = (*cases.SYNTHETIC, *cases.REAL, *cases.LARGE)
+TOOLS = (Stock.name, Ours.name)
+# The bundled problems use none of these seeds, and neither of the first two shapes. The other two
+# are the hardest for a stiff spline.
+ACCURACY_SEEDS = range(101, 109)
+ACCURACY_SHAPES = ("logarithmic", "quadratic", "sigmoid", "floor")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m benchmark_problems.bench", description=__doc__)
+    add = parser.add_argument
+    add("--out", type=Path, required=True, help="for records, models and results")
+    add("--collection", type=Path, help="the PEtab benchmark collection's Benchmark-Models")
+    add("--only", nargs="+", choices=SECTIONS, help="sections to run and report")
+    add("--problems", nargs="+", choices=PROBLEMS, default=PROBLEMS)
+    add("--tools", nargs="*", choices=TOOLS, default=TOOLS, help="whose multi-starts to run")
+    add("--budget", type=float, default=15, help="CPU minutes per multi-start of pyPESTO")
+    add("--our-budget", type=float, default=3, help="CPU minutes per multi-start of sq.fit")
+    add("--seeds", nargs="+", type=int, default=ACCURACY_SEEDS, help="accuracy: noise seeds")
+    shapes = [shape for shape in SHAPES if shape != "fret"]
+    add("--shapes", nargs="+", choices=shapes, default=ACCURACY_SHAPES, help="accuracy: mappings")
+    add("--starts", type=int, default=10, help="accuracy: random starts per fit")
+    return parser
+
+
+def main() -> None:
+    parser = _parser()
+    options = vars(parser.parse_args())
+    only = options.pop("only")
+    plan = Plan(**options | {"out": options["out"].resolve()})
+    if min(plan.budget, plan.our_budget, plan.starts) <= 0:
+        parser.error("--budget, --our-budget and --starts must be positive.")
+    sections = only or [s for s in SECTIONS if plan.collection or s not in NEED_COLLECTION]
+    # Writing out AMICI's message on each failed simulation would count as the tools' time.
+    logging.disable(logging.ERROR)
+    try:
+        # Find a missing problem now, and not after an hour.
+        if set(sections) & set(NEED_COLLECTION):
+            for name in plan.chosen((*cases.REAL, *cases.LARGE)):
+                cases.published(name, plan.collection)
+        plan.out.mkdir(parents=True, exist_ok=True)
+        with threadpool_limits(1):
+            tables = {name: SECTIONS[name](plan) for name in sections}
+    except InputError as error:
+        parser.error(str(error))
+    except SemiquantError as error:
+        parser.exit(1, f"{error}\n")
+    print(write_report(plan.out, tables))
+
+
+if __name__ == "__main__":
+    main()

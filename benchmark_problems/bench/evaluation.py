@@ -1,0 +1,103 @@
+"""The time of one value and gradient, beside pyPESTO's and beside the bare simulation."""
+
+from dataclasses import asdict
+
+import numpy as np
+import pypesto
+
+from benchmark_problems.bench import cases
+from benchmark_problems.bench.clock import cpu_seconds
+from benchmark_problems.bench.plan import Plan
+from benchmark_problems.bench.records import Record, RecordFile, problem_digest
+from benchmark_problems.bench.report import Table, number
+from benchmark_problems.bench.tools import Case, Ours, Stock, nominal_point
+from semiquant_ext.arrays import Floats
+from semiquant_ext.errors import SemiquantError
+from semiquant_ext.simulation.protocol import Accuracy
+
+# Points differ as an optimiser's do. At one repeated point, pyPESTO's warm-started inner solver
+# would have nothing to do.
+SPREAD = 0.02
+MIN_POINTS = 5
+MAX_POINTS = 300
+CPU_SECONDS = 20
+
+
+def synthetic(plan: Plan) -> Table:
+    chosen = [cases.bundled(name) for name in plan.chosen(cases.SYNTHETIC)]
+    target = "3 times faster than pyPESTO, and at most 15% beyond the bare simulation"
+    return _table(plan, "Value and gradient", target, chosen)
+
+
+def large(plan: Plan) -> Table:
+    originals = [cases.published(name, plan.collection) for name in plan.chosen(cases.LARGE)]
+    chosen = [each for case in originals for each in (case, cases.with_splines(case, plan.out))]
+    return _table(plan, "Value and gradient on large problems", "2 times faster", chosen)
+
+
+def _table(plan: Plan, title: str, target: str, chosen: list[Case]) -> Table:
+    columns = ("Problem", "pyPESTO, ms", "semiquant_ext, ms", "Ratio", "Simulation, ms", "Beyond")
+    table = Table(title, target, columns)
+    for case in chosen:
+        key = (problem_digest(case.yaml), case.inner_options, Ours().settings, SPREAD)
+        figures = RecordFile(plan.out, f"evaluation-{case.name}", *key).once(_measure, plan, case)
+        theirs, ours, bare = (figures[f"{part}_ms"] for part in ("pypesto", "semiquant", "bare"))
+        cells = map(number, (theirs, ours, theirs / ours, bare))
+        table.add(case.name, *cells, f"{ours / bare - 1:.0%}", figures=figures)
+    return table
+
+
+def _measure(plan: Plan, case: Case) -> Record:
+    """Mean CPU times. The three take turns at each point, so a busy machine slows them alike."""
+    theirs, ours = Stock(plan.out).load(case), Ours().load(case)
+    evaluator = ours.objective.evaluator
+    _set_accuracy(theirs, evaluator.request.accuracy)
+
+    timings = []
+    began = cpu_seconds()
+    for their_point, our_point in zip(_points(case, theirs), _points(case, ours), strict=True):
+        table_values = evaluator.table_values(ours.get_full_vector(our_point))
+        marks = [cpu_seconds()]
+        their_value, _ = theirs.objective(their_point, sensi_orders=(0, 1))
+        marks.append(cpu_seconds())
+        our_value, _ = ours.objective(our_point, sensi_orders=(0, 1))
+        marks.append(cpu_seconds())
+        # A failed evaluation ends early, and would flatter its tool.
+        if np.isfinite([their_value, our_value]).all():
+            evaluator.simulator.simulate(evaluator.request, table_values, "forward")
+            timings.append(np.diff([*marks, cpu_seconds()]))
+        if len(timings) > MIN_POINTS and cpu_seconds() - began > CPU_SECONDS:
+            break
+    if len(timings) <= MIN_POINTS:
+        raise SemiquantError(f"{case.name}: the two objectives are finite at too few points.")
+
+    # The first round pays for imports and caches.
+    their_ms, our_ms, bare_ms = 1000 * np.mean(timings[1:], axis=0)
+    return {
+        "pypesto_ms": their_ms,
+        "semiquant_ms": our_ms,
+        "bare_ms": bare_ms,
+        "points": len(timings) - 1,
+        "accuracy": asdict(evaluator.request.accuracy),
+    }
+
+
+def _points(case: Case, problem: pypesto.Problem) -> Floats:
+    """Points near the nominal one. A parameter's steps depend on its id, and not on the tool."""
+    steps = [
+        np.random.default_rng(list(problem.x_names[i].encode())).normal(0, SPREAD, MAX_POINTS)
+        for i in problem.x_free_indices
+    ]
+    return np.clip(nominal_point(case, problem) + np.transpose(steps), problem.lb, problem.ub)
+
+
+def _set_accuracy(problem: pypesto.Problem, accuracy: Accuracy) -> None:
+    objective = problem.objective
+    # With priors, pyPESTO wraps its AMICI objective, and offers no public way to it.
+    if isinstance(objective, pypesto.objective.AggregatedObjective):
+        objective = objective._objectives[0]
+    solver = objective.amici_solver
+    solver.set_relative_tolerance(accuracy.rtol)
+    solver.set_absolute_tolerance(accuracy.atol)
+    solver.set_relative_tolerance_fsa(accuracy.sensitivity_rtol)
+    solver.set_absolute_tolerance_fsa(accuracy.sensitivity_atol)

@@ -1,0 +1,96 @@
+"""Check likelihoods against the PEtab test suite and the PEtab benchmark collection."""
+
+import argparse
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+import semiquant_ext as sq
+from benchmark_problems.collection import NOMINAL_NLL, collection_yaml
+from semiquant_ext.errors import InputError
+
+COLLECTION_TOLERANCE = 0.01
+# Key in a solution file -> the field of ``objective.explain`` that holds its negative.
+SOLUTION_FIELDS = {"llh": "nll", "unnorm_log_posterior": "value"}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    yaml: Path
+    expected: dict[str, tuple[float, float]]
+    """Field of ``objective.explain`` -> its value and tolerance, at the nominal parameters."""
+
+
+def suite_cases(suite: Path) -> list[Case]:
+    cases = []
+    for path in sorted(suite.glob("v*/sbml/*/_*_solution.yaml")):
+        solution = yaml.safe_load(path.read_text())
+        expected = {
+            field: (-float(solution[key]), float(solution[f"tol_{key}"]))
+            for key, field in SOLUTION_FIELDS.items()
+            if key in solution
+        }
+        version, number = path.parents[2].name.split(".")[0], path.parent.name
+        cases.append(Case(f"{version}/{number}", path.with_name(f"_{number}.yaml"), expected))
+    if not cases:
+        raise InputError(
+            f"{suite} holds no case. Give the folder of PEtab-dev/petab_test_suite that holds"
+            " v1.0.0 and v2.0.0."
+        )
+    return cases
+
+
+def collection_cases(collection: Path) -> list[Case]:
+    return [
+        Case(name, collection_yaml(collection, name), {"nll": (nll, COLLECTION_TOLERANCE)})
+        for name, nll in NOMINAL_NLL.items()
+    ]
+
+
+def check(case: Case) -> tuple[bool, str]:
+    """Whether the case gives its expected values, and what it gave."""
+    try:
+        objective = sq.load(case.yaml).objective
+        explanation = objective.explain(objective.nominal)
+    except Exception as error:  # A crash is a miss, and must not hide the other cases.
+        return False, f"{type(error).__name__}: {' '.join(str(error).split())}"
+    passed, words = True, []
+    for field, (expected, tolerance) in case.expected.items():
+        found = getattr(explanation, field)
+        passed &= bool(abs(found - expected) <= tolerance)
+        words.append(f"{field} {found:.6f}, expected {expected:.6f}")
+    return passed, "; ".join(words)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suite", type=Path, help="the folder that holds v1.0.0 and v2.0.0")
+    parser.add_argument("--collection", type=Path, help="the collection's Benchmark-Models")
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of names: v2/0024, Boehm")
+    options = parser.parse_args(arguments)
+    try:
+        cases = suite_cases(options.suite) if options.suite else []
+        cases += collection_cases(options.collection) if options.collection else []
+    except InputError as error:
+        parser.error(str(error))
+    if not cases:
+        parser.error("Give --suite, --collection or both.")
+    for part in options.only:
+        if not any(part in case.name for case in cases):
+            parser.error(f"No case has {part!r} in its name. Names look like {cases[0].name}.")
+    cases = [case for case in cases if any(part in case.name for part in options.only)]
+
+    n_passed = 0
+    for case in cases:
+        passed, words = check(case)
+        n_passed += passed
+        print(f"{'ok  ' if passed else 'MISS'} {case.name}: {words}", flush=True)
+    print(f"{n_passed} of {len(cases)} cases agree.")
+    return 0 if n_passed == len(cases) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
