@@ -17,5 +17,6 @@ from .noise.normal import Normal as Normal
 from .registry import register_mapping as register_mapping
 from .registry import register_noise as register_noise
 from .registry import register_simulator as register_simulator
+from .report import plots as plots
 from .simulation.protocol import Accuracy as Accuracy
 from .simulation.protocol import SimulationError as SimulationError

@@ -3,22 +3,14 @@
 import pypesto
 from pypesto.store import write_result
 
-from semiquant_ext.objective.explanation import Explanation
+from semiquant_ext.report.best import explain_best
 from semiquant_ext.report.frames import fitted_frame, mapping_frame, parameter_frame
+from semiquant_ext.report.page import render_page
 from semiquant_ext.report.summary import summarise
 from semiquant_ext.runs.folder import RunFolder
 
 
-def explain_best(result: pypesto.Result) -> Explanation | None:
-    starts = result.optimize_result.list
-    if not starts or starts[0].x is None:
-        return None
-    return result.problem.objective.explain(starts[0].x)
-
-
 def write_outputs(folder: RunFolder, result: pypesto.Result) -> None:
-    from semiquant_ext.report.page import render_page
-
     best = explain_best(result)
     if best is not None:
         folder.write_table("parameters.tsv", parameter_frame(result.problem, best))

@@ -1,0 +1,183 @@
+"""A result's best fit, arranged for plots: its rows by observable, and its smooth time courses."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pypesto
+
+from semiquant_ext.arrays import Floats, Ints
+from semiquant_ext.errors import InputError, SemiquantError, suggest
+from semiquant_ext.inner.formulas import RowFormulas
+from semiquant_ext.inner.planning import groups_of
+from semiquant_ext.objective.evaluator import Evaluator
+from semiquant_ext.objective.explanation import Explanation
+from semiquant_ext.report.frames import fitted_frame
+from semiquant_ext.simulation.protocol import SimulationError
+from semiquant_ext.tables.study import Measurements
+
+_COURSE_POINTS = 120
+
+
+def explain_best(result: pypesto.Result) -> Explanation | None:
+    """None if no start gave a fit."""
+    starts = result.optimize_result.list
+    if not starts or starts[0].x is None or not np.isfinite(starts[0].fval):
+        return None
+    return result.problem.objective.explain(starts[0].x)
+
+
+@dataclass(frozen=True, eq=False)
+class BestFit:
+    """Rows are positions in the user's measurement table."""
+
+    problem: pypesto.Problem
+    explanation: Explanation
+
+    @classmethod
+    def of(cls, result: "pypesto.Result | BestFit") -> "BestFit":
+        if isinstance(result, BestFit):
+            return result
+        if (explanation := explain_best(result)) is None:
+            raise SemiquantError("This result holds no successful start. Run more starts.")
+        return cls(result.problem, explanation)
+
+    @property
+    def evaluator(self) -> Evaluator:
+        return self.problem.objective.evaluator
+
+    @property
+    def measurements(self) -> Measurements:
+        return self.evaluator.layout.study.measurements
+
+    @cached_property
+    def experiment_names(self) -> list[str]:
+        return [e.id or "default" for e in self.evaluator.layout.study.experiments]
+
+    @cached_property
+    def residuals(self) -> Floats:
+        """Reading minus fit, in noise scales. Not finite where a reading is no plain number."""
+        return fitted_frame(self.problem, self.explanation)["residual"].to_numpy(float)
+
+    @cached_property
+    def observables(self) -> dict[str, Ints]:
+        observables, column = self.evaluator.layout.study.observables, self.measurements.observable
+        return {observables[column[rows[0]]].id: rows for rows in groups_of(column)}
+
+    @cached_property
+    def mapped(self) -> dict[str, Ints]:
+        """The rows of each estimated mapping."""
+        return {curve.label: curve.rows for curve in self.evaluator.layout.likelihood.curves}
+
+    @cached_property
+    def in_course(self) -> np.ndarray:
+        """Whether a row's observable is measured at several times in the row's experiment."""
+        rows = self.measurements
+        times = pd.Series(np.where(np.isfinite(rows.time), rows.time, np.nan))
+        counts = times.groupby([rows.observable, rows.experiment]).transform("nunique")
+        return (counts > 1).to_numpy() & np.isfinite(rows.time)
+
+    def by_experiment(self, rows: Ints) -> dict[str, Ints]:
+        column = self.measurements.experiment[rows]
+        return {self.experiment_names[column[part[0]]]: rows[part] for part in groups_of(column)}
+
+    def series(self, rows: Ints) -> list[Ints]:
+        """Splits rows of one observable and experiment into those that lie on one curve."""
+        layout = self.evaluator.layout
+        arguments = layout.likelihood.signal.arguments[:, rows]
+        shared = np.where(self._is_probe(arguments), -1, arguments)
+        labels = np.unique([*shared, self._mapping_index[rows]], axis=1, return_inverse=True)[1]
+        return [rows[part] for part in groups_of(labels.ravel())]
+
+    def courses(self, series: list[Ints]) -> list[tuple[Floats, Floats]]:
+        """Times and expected readings of each series, from its first reading to its last."""
+        time, mean = self.measurements.time, self.explanation.mean
+        grids = [_dense(np.unique(time[rows])) for rows in series]
+        # A model that was fitted can still fail between its readings, as 0/0 does.
+        with suppress(SimulationError), np.errstate(all="ignore"):
+            sizes = list(map(len, grids))
+            like = np.repeat([rows[0] for rows in series], sizes)
+            expected = self._expected(like, np.concatenate(grids))
+            return list(zip(grids, np.split(expected, np.cumsum(sizes)[:-1]), strict=True))
+        ordered = [rows[np.argsort(time[rows])] for rows in series]
+        return [(time[rows], mean[rows]) for rows in ordered]
+
+    def dose(self, rows: Ints) -> tuple[str, Floats] | None:
+        """The name and values of the one number in which the rows' experiments differ."""
+        experiments = self.evaluator.layout.study.experiments
+        distinct, position = np.unique(self.measurements.experiment[rows], return_inverse=True)
+        changes = pd.DataFrame(
+            {
+                (i, target): value
+                for i, p in enumerate(periods)
+                for target, value in p.changes.items()
+            }
+            for periods in (experiments[index].periods for index in distinct)
+        )
+        varying = [key for key in changes if changes[key].nunique(dropna=False) > 1]
+        if len(varying) != 1 or not all(getattr(v, "is_number", 0) for v in changes[varying[0]]):
+            return None
+        return varying[0][1], np.array([float(v) for v in changes[varying[0]]])[position]
+
+    @cached_property
+    def _mapping_index(self) -> Ints:
+        index = np.full(len(self.measurements.time), -1)
+        for position, rows in enumerate(self.mapped.values()):
+            index[rows] = position
+        return index
+
+    @cached_property
+    def _workspace(self) -> Floats:
+        layout, best = self.evaluator.layout, self.explanation
+        values, workspace = best.parameters | best.inner_parameters, layout.workspace.copy()
+        workspace[: len(layout.parameters)] = [values[p.id] for p in layout.parameters]
+        return workspace
+
+    def _is_probe(self, slots: Ints) -> np.ndarray:
+        probes = self.evaluator.layout.probes.slots
+        return (probes.start <= slots) & (slots < probes.stop)
+
+    def _expected(self, like: Ints, times: Floats) -> Floats:
+        """The expected reading of each row in ``like``, were it measured at another time."""
+        evaluator, workspace = self.evaluator, self._workspace
+        probes, formulas = evaluator.layout.probes, evaluator.layout.likelihood.signal
+        arguments = formulas.arguments[:, like]
+        simulated = self._is_probe(arguments)
+        if simulated.any():
+            probe = arguments[simulated] - probes.slots.start
+            request = replace(
+                evaluator.request,
+                experiment=probes.experiment[probe],
+                time=times[np.nonzero(simulated)[1]],
+                output=probes.output[probe],
+            )
+            table = workspace[: len(evaluator.layout.study.parameters)]
+            arguments[simulated] = len(workspace) + np.arange(len(probe))
+            workspace = np.r_[workspace, evaluator.simulator.simulate(request, table).values]
+        values = RowFormulas(formulas.templates, formulas.template[like], arguments).values(
+            workspace
+        )
+        labels, index = list(self.mapped), self._mapping_index[like]
+        for position in np.unique(index[index >= 0]):
+            mapping = self.explanation.mappings[labels[position]]
+            values[index == position] = mapping(values[index == position])
+        return values
+
+
+def pick(options: dict[str, Ints], name: str | None, kind: str) -> tuple[str, Ints]:
+    """The named entry. Where there is only one, it needs no name."""
+    if name is None and len(options) == 1:
+        return next(iter(options.items()))
+    if name not in options:
+        cause = f"Name the {kind}." if name is None else f"There is no {kind} {name!r} to plot."
+        raise InputError(f"{cause} {suggest(name or '', options)}")
+    return name, options[name]
+
+
+def _dense(times: Floats) -> Floats:
+    """Even steps, and as many again that crowd where the readings do."""
+    shares = np.linspace(0, 1, _COURSE_POINTS if len(times) > 1 else 1)
+    crowded = np.interp(shares, np.linspace(0, 1, len(times)), times)
+    return np.union1d(crowded, np.linspace(times[0], times[-1], len(shares)))

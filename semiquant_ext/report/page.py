@@ -1,0 +1,138 @@
+"""The report: one HTML file that needs no network and runs no script."""
+
+import base64
+import io
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import jinja2
+import matplotlib.style
+import numpy as np
+import pypesto
+from matplotlib.figure import Figure
+
+from semiquant_ext.objective.explanation import Explanation
+from semiquant_ext.report import findings, plots
+from semiquant_ext.report.best import BestFit
+from semiquant_ext.report.overview import observable_frame
+
+MAX_PANELS = 60
+"""In each section. It bounds the page's size and the time to draw it."""
+
+_STYLE = {
+    "font.size": 9,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "",
+    "axes.formatter.limits": (-3, 5),
+}
+
+
+class Panel(NamedTuple):
+    description: str
+    draw: Callable[..., Any]
+    """Takes ``ax``."""
+
+
+class Section(NamedTuple):
+    title: str
+    caption: str
+    panels: list[Panel]
+
+
+def render_page(result: pypesto.Result, best: Explanation | None) -> str:
+    """``best`` is None if no start gave a fit."""
+    study = result.problem.objective.evaluator.layout.study
+    answers = [findings.convergence(result)]
+    content: dict[str, Any] = {"best": best, "sections": []}
+    if best is not None:
+        fit = BestFit(result.problem, best)
+        agreements = {name: findings.agreement(fit, r) for name, r in fit.observables.items()}
+        estimates = findings.estimates(fit)
+        answers += [findings.quality(agreements), findings.bounds(estimates)]
+        # Where not all panels are shown, those in doubt are.
+        order = sorted(agreements, key=lambda name: not agreements[name].faults)
+        content |= {
+            "estimates": estimates,
+            "agreements": agreements,
+            "observables": observable_frame(result.problem).to_dict("records"),
+            "shapes": {name: findings.shape(mapping) for name, mapping in best.mappings.items()},
+            "mapped": fit.mapped,
+            "sections": _sections(result, fit, order),
+        }
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("semiquant_ext.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"image": _image, "number": _number}
+    # The page must not depend on the user's matplotlibrc, which may send text through LaTeX.
+    with matplotlib.style.context(["default", _STYLE]):
+        return environment.get_template("page.html").render(
+            content,
+            study=study,
+            answers=answers,
+            endings=Counter(s.message for s in result.optimize_result.list).most_common(10),
+            max_panels=MAX_PANELS,
+            version=version("semiquant_ext"),
+        )
+
+
+def _sections(result: pypesto.Result, fit: BestFit, observables: list[str]) -> list[Section]:
+    sections = [
+        Section(
+            "Waterfall",
+            "A level stretch is an optimum that several starts found. The lowest should be long.",
+            [Panel("Each start's objective, in order", partial(plots.waterfall, result))],
+        ),
+        Section(
+            "Fit",
+            "Dots are readings, and triangles the bounds of censored ones. Lines and dashes are "
+            "the best fit, after any mapping.",
+            [panel for name in observables for panel in _fit_panels(fit, name)],
+        ),
+        Section(
+            "Residuals",
+            "Reading minus fit. About 95% of normal residuals lie in the band, with no pattern.",
+            [Panel(f"Residuals of {n}", partial(plots.residuals, fit, n)) for n in observables],
+        ),
+        Section(
+            "Mappings",
+            "The reading that the instrument is estimated to give for each model output.",
+            [Panel(f"The mapping of {n}", partial(plots.mapping, fit, n)) for n in fit.mapped],
+        ),
+    ]
+    return [section for section in sections if section.panels]
+
+
+def _fit_panels(fit: BestFit, name: str) -> list[Panel]:
+    rows, most = fit.observables[name], len(plots.COLOURS)
+    courses = list(fit.by_experiment(rows[fit.in_course[rows]]))
+    panels = [
+        Panel(
+            f"Time courses of {name}", partial(plots.trajectories, fit, name, courses[i : i + most])
+        )
+        for i in range(0, len(courses), most)
+    ]
+    if not fit.in_course[rows].all():
+        panels.insert(0, Panel(f"{name} by condition", partial(plots.responses, fit, name)))
+    return panels
+
+
+def _image(panel: Panel) -> str:
+    """As an image's address, in which no SVG can act on the page."""
+    figure, file = Figure(figsize=(4.2, 3.1)), io.BytesIO()
+    # Fixed margins, because a layout engine draws each figure twice.
+    ax = panel.draw(ax=figure.add_axes((0.16, 0.16, 0.8, 0.72)))
+    if not ax.get_xlabel():
+        ax.set_position((0.2, 0.27, 0.76, 0.61))
+    figure.savefig(file, format="svg", dpi=130, metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _number(value: float, form: str = ".4g") -> str:
+    return "" if np.isnan(value) else format(value, form)

@@ -1,0 +1,203 @@
+"""Plots of a result. Each draws on ``ax``, or on a new figure, and returns the axes.
+
+Readings are dots, and the fit is a line or a dash. An observable or mapping needs no name where
+the problem has only one.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from pypesto import Result
+
+from semiquant_ext.arrays import Floats, Ints
+from semiquant_ext.errors import InputError
+from semiquant_ext.report.best import BestFit, pick
+from semiquant_ext.search.multistart import count_converged
+
+__all__ = ["mapping", "residuals", "responses", "trajectories", "waterfall"]
+
+# Okabe and Ito's colours, which colour-blind readers tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_GREY = "#8a8f98"
+_MOST_VECTOR_POINTS = 400  # beyond this, dots are stored as pixels, which bounds a file's size
+_MOST_TICKS = 16
+_LONGEST_LABEL = 42
+
+
+def waterfall(result: Result, ax: Axes | None = None) -> Axes:
+    """Each successful start's objective above the best, in order."""
+    ax = _axes(ax, "Starts", "rank", "objective above the best")
+    values = np.sort(np.array(result.optimize_result.fval, dtype=float))
+    values = values[np.isfinite(values)]
+    gaps, ranks = values - values[:1], np.arange(1, len(values) + 1)
+    converged = count_converged(result)
+    _dots(ax, ranks[:converged], gaps[:converged], COLOURS[0], label=f"converged ({converged})")
+    _dots(ax, ranks[converged:], gaps[converged:], _GREY, label=f"worse ({len(gaps) - converged})")
+    top = 2 * max(gaps.max(initial=0), 5)
+    ax.set_yscale("symlog", linthresh=1)
+    ax.set_ylim(-0.15, top)
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.legend(loc="upper left", frameon=False, fontsize="small")
+    return ax
+
+
+def trajectories(
+    result: Result | BestFit,
+    observable: str | None = None,
+    experiments: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """An observable's time courses, in the units of its readings: by default, all of them."""
+    fit = BestFit.of(result)
+    observable, rows = pick(fit.observables, observable, "observable")
+    courses = fit.by_experiment(rows[fit.in_course[rows]])
+    if experiments is not None:
+        courses = dict(pick(courses, name, "time course") for name in experiments)
+    if not courses:
+        raise InputError(f"{observable} has no time course. Plot its responses instead.")
+    ax = _axes(ax, observable, "time", "reading")
+    series = [(i, part) for i, rows in enumerate(courses.values()) for part in fit.series(rows)]
+    curves = fit.courses([part for _, part in series])
+    for index, rows in enumerate(courses.values()):
+        _readings(ax, fit, fit.measurements.time[rows], rows, _colour(index))
+        own = [curve for (owner, _), curve in zip(series, curves, strict=True) if owner == index]
+        if lines := [np.c_[curve, [np.nan, np.nan]] for curve in own if len(curve[0]) > 1]:
+            ax.plot(*np.hstack(lines), color=_colour(index), linewidth=1.4)
+        if points := [curve for curve in own if len(curve[0]) == 1]:
+            _dashes(ax, *np.hstack(points), _colour(index))
+    if len(fit.experiment_names) > 1:
+        _legend(ax, courses)
+    return ax
+
+
+def responses(
+    result: Result | BestFit, observable: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """An observable's steady states and single time points, against the dose or the experiment."""
+    fit = BestFit.of(result)
+    observable, rows = pick(fit.observables, observable, "observable")
+    if not len(rows := rows[~fit.in_course[rows]]):
+        raise InputError(f"{observable} has only time courses. Plot its trajectories instead.")
+    dose = fit.dose(rows)
+    ax = _axes(ax, observable, dose[0] if dose else "", "reading")
+    if dose:
+        x = dose[1]
+        _spread_doses(ax, x)
+    else:
+        shown, x = np.unique(fit.measurements.experiment[rows], return_inverse=True)
+        ticks = range(0, len(shown), -(-len(shown) // _MOST_TICKS))
+        names = [_plain(fit.experiment_names[shown[tick]], 20) for tick in ticks]
+        ax.set_xticks(ticks, names, rotation=35, ha="right", rotation_mode="anchor", size="x-small")
+        ax.set_xlim(-0.5, len(shown) - 0.5)
+    times, when = np.unique(fit.measurements.time[rows], return_inverse=True)
+    for index in range(min(len(times), len(COLOURS))):
+        members = when % len(COLOURS) == index
+        _readings(ax, fit, x[members], rows[members], _colour(index))
+        points = np.unique([x[members], fit.explanation.mean[rows[members]]], axis=1)
+        _dashes(ax, points[0], points[1], _colour(index))
+        if dose and len(times) <= len(COLOURS) and np.diff(points[0]).all():
+            ax.plot(*points, color=_colour(index), linewidth=0.8)
+    if len(times) <= len(COLOURS):
+        _legend(ax, [f"time {time:g}" if np.isfinite(time) else "steady state" for time in times])
+    return ax
+
+
+def residuals(
+    result: Result | BestFit, observable: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Reading minus fit in noise scales: against time for time courses, else against the fit."""
+    fit = BestFit.of(result)
+    observable, rows = pick(fit.observables, observable, "observable")
+    by_time = fit.in_course[rows].all()
+    ax = _axes(ax, observable, "time" if by_time else "fitted reading", "residual / noise scale")
+    x = fit.measurements.time if by_time else fit.explanation.mean
+    ax.axhspan(-2, 2, color=_GREY, alpha=0.12, linewidth=0)
+    ax.axhline(0, color=_GREY, linewidth=0.8)
+    _dots(ax, x[rows], fit.residuals[rows], COLOURS[0])
+    return ax
+
+
+def mapping(result: Result | BestFit, name: str | None = None, ax: Axes | None = None) -> Axes:
+    """An estimated mapping, with its readings against the model's output."""
+    fit = BestFit.of(result)
+    name, rows = pick(fit.mapped, name, "mapping")
+    ax = _axes(ax, name, "model output", "reading")
+    fitted = fit.explanation.mappings[name]
+    outputs = np.linspace(fitted.low, fitted.high, 200)
+    _readings(ax, fit, fit.explanation.signal[rows], rows, _GREY)
+    ax.plot(outputs, fitted(outputs), color=COLOURS[1], linewidth=1.8)
+    return ax
+
+
+def _axes(ax: Axes | None, title: str, x_label: str, y_label: str) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.figure(layout="constrained").add_subplot()
+    # A title at a given height is not measured against the ticks, which is slow.
+    ax.set_title(_plain(title), loc="left", y=1.04, fontweight="bold", fontsize="medium")
+    ax.set(xlabel=_plain(x_label), ylabel=y_label)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.locator_params(nbins=5)
+    return ax
+
+
+def _plain(text: str, longest: int = _LONGEST_LABEL) -> str:
+    """Shortened in the middle, since ids differ at their ends. A bare $ would begin mathtext."""
+    if len(text) > longest:
+        text = f"{text[: longest // 2 - 1]}…{text[-longest // 2 :]}"
+    return text.replace("$", r"\$")
+
+
+def _colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def _dots(ax: Axes, x: Floats | Ints, y: Floats, colour: str, **style: str) -> None:
+    many = len(x) > _MOST_VECTOR_POINTS
+    size, alpha = (1.8, 0.35) if many else (4.5, 0.75)
+    style = {"marker": "o", **style}
+    ax.plot(x, y, ls="", color=colour, ms=size, mew=0, alpha=alpha, rasterized=many, **style)
+
+
+def _dashes(ax: Axes, x: Floats, y: Floats, colour: str) -> None:
+    ax.plot(x, y, "_", color=colour, ms=11, mew=1.6, rasterized=len(x) > _MOST_VECTOR_POINTS)
+
+
+def _readings(ax: Axes, fit: BestFit, x: Floats, rows: Ints, colour: str) -> None:
+    """A censored reading is a triangle on each of its bounds, pointing into its interval."""
+    table = fit.measurements
+    lower, upper = table.lower[rows], table.upper[rows]
+    exact = np.isnan(lower) & np.isnan(table.category[rows])
+    for marker, y in (
+        ("o", np.where(exact, table.reading[rows], np.nan)),
+        ("^", lower),
+        ("v", upper),
+    ):
+        if (shown := np.isfinite(y)).any():
+            _dots(ax, x[shown], y[shown], colour, marker=marker)
+
+
+def _legend(ax: Axes, names: Iterable[str]) -> None:
+    labels = [_plain(name, 30) for name in names]
+    handles = [Line2D([], [], color=_colour(index)) for index in range(len(labels))]
+    # Given with their handles, labels that begin with an underscore are shown too.
+    legend = ax.legend(handles, [" "] * len(labels), fontsize="x-small", framealpha=0.6)
+    legend.get_frame().set_linewidth(0)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+
+
+def _spread_doses(ax: Axes, doses: Floats) -> None:
+    """Doses that span decades go on a log axis, which keeps a place for zero."""
+    positive = doses[doses > 0]
+    if doses.min() >= 0 and positive.max() > 50 * positive.min():
+        if doses.min() > 0:
+            ax.set_xscale("log")
+        else:
+            ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.get_major_locator().set_params(numticks=6)  # type: ignore[call-arg]
