@@ -14,11 +14,12 @@ import numpy as np
 
 from semiquant_ext.arrays import Bools, Floats
 
-_TOLERANCES = {"tol_gap_abs": 1e-13, "tol_gap_rel": 1e-13, "tol_feas": 1e-12}
+_TOLERANCES = {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-11, "tol_feas": 1e-10}
+_MAX_RECENTRINGS = 5
 # In units of the guess's error. Farther bounds would only spoil the conditioning.
 _FARTHEST_BOUND = 1e6
 # An interior-point method ends near an active bound, never on it.
-_ON_BOUND = 1e-9
+_ON_BOUND = 1e-7
 
 
 class InnerSolveError(ArithmeticError):
@@ -41,6 +42,18 @@ class Barrier:
         lengths[lengths == 0] = 1.0
         guess = np.linalg.lstsq(matrix / lengths, target, rcond=1e-10)[0] / lengths
         guess = np.clip(guess, self._lower, self._upper)
+        for _ in range(_MAX_RECENTRINGS):
+            best, signs = self._solve_near(guess, matrix, target, absolute, lengths)
+            # Accuracy is relative to the guess's error, so a poor guess is worth replacing.
+            before, after = (np.linalg.norm(target - matrix @ c) for c in (guess, best))
+            if after >= before / 2:
+                break
+            guess = best
+        return best, signs
+
+    def _solve_near(
+        self, guess: Floats, matrix: Floats, target: Floats, absolute: Bools, lengths: Floats
+    ) -> tuple[Floats, Floats]:
         error = float(np.linalg.norm(target - matrix @ guess))
         if error == 0:
             return guess, np.zeros(absolute.sum())
@@ -72,7 +85,7 @@ class Barrier:
             parameter.value = values[name]
         try:
             with warnings.catch_warnings():
-                # The tolerances are at the limit of double precision; just short of them is fine.
+                # The tolerances are close to double precision; just short of them is fine.
                 warnings.filterwarnings("ignore", "Solution may be inaccurate")
                 problem.solve(solver=cvxpy.CLARABEL, warm_start=False, **_TOLERANCES)
         except cvxpy.SolverError as error:
