@@ -49,7 +49,10 @@ class Simulation(Protocol):
         """One finite number per probe."""
 
     def pull_back(self, weights: Floats) -> Floats:
-        """``weights @ jacobian``. Needs forward or adjoint derivatives."""
+        """``weights @ jacobian``. Needs forward or adjoint derivatives.
+
+        An adjoint is integrated here, so this can raise ``SimulationError`` too.
+        """
 
     def jacobian(self) -> Floats:
         """Shape (probes, free parameters). Needs forward derivatives."""
@@ -60,6 +63,9 @@ class Simulator(Protocol):
 
     It must pickle, and its answers may depend on nothing but the arguments of ``simulate``.
     """
+
+    def prepare(self) -> None:
+        """Do the slow work that ``simulate`` would do on its first call, such as compiling."""
 
     def simulate(
         self, request: Request, parameters: Floats, derivatives: Derivatives = "none"
