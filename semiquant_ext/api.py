@@ -1,33 +1,45 @@
 """The calls that users make."""
 
 from collections.abc import Mapping
+from numbers import Real
 from os import PathLike
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
-import numpy as np
+import pandas as pd
 import pypesto
 from numpy.typing import ArrayLike
 
-from semiquant_ext.arrays import Floats
+from semiquant_ext.authoring.draft import Draft, check_room, draft_problem
+from semiquant_ext.authoring.editing import with_values
+from semiquant_ext.authoring.synthetic import read_design, synthesise
 from semiquant_ext.errors import InputError, SemiquantError
 from semiquant_ext.examples import locate
 from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.objective.problem import build_objective, build_problem
 from semiquant_ext.options import whole_number
+from semiquant_ext.report.best import BestFit
+from semiquant_ext.report.gradient import gradient_frame
 from semiquant_ext.report.outputs import write_outputs
-from semiquant_ext.runs.folder import RunFolder
+from semiquant_ext.runs.folder import PROBLEM, RunFolder
 from semiquant_ext.runs.tasks import Execution, run_tasks
+from semiquant_ext.search.given import checked_starts, earlier_starts, point_near
 from semiquant_ext.search.identity import identify, restore, standalone_files
 from semiquant_ext.search.multistart import gather
 from semiquant_ext.search.space import Region
 from semiquant_ext.search.start import Start
+from semiquant_ext.search.watch import WatchedStart
 from semiquant_ext.simulation.protocol import Accuracy
 from semiquant_ext.tables.layout import lay_out
 from semiquant_ext.tables.read import read_study
 from semiquant_ext.tables.settings import read_settings
+from semiquant_ext.tables.sources import load_files
 
 DEFAULT_STARTS = 100
 MAX_STARTS = 1_000_000
+
+Location = str | PathLike[str]
+Run: TypeAlias = Location | pypesto.Result
 
 
 def load(
@@ -35,6 +47,7 @@ def load(
     mappings: Mapping[str, Any] | None = None,
     *,
     noise: Mapping[str, Any] | None = None,
+    fix: Mapping[str, float] | None = None,
     hierarchical: bool = True,
     inner_solver: str = "auto",
     sensitivities: str = "auto",
@@ -50,6 +63,8 @@ def load(
     mappings, noise
         By observable id: an instance such as ``Spline()``, a registered name, or a dictionary of
         settings with a ``type``. They override the files.
+    fix
+        Values on linear scale by parameter id, inner parameters too. These are not estimated.
     hierarchical
         If false, the inner parameters join the outer vector, with the same likelihood.
     inner_solver
@@ -61,7 +76,9 @@ def load(
     simulator
         A registered simulator's name, or its settings with a ``type``. Overrides the files.
     """
-    study = read_study(locate(problem) if isinstance(problem, str | PathLike) else problem)
+    study = read_study(_source(problem))
+    if fix:
+        study = read_study(with_values(study, fix, fix=True))
     layout = lay_out(study, read_settings(study, mappings, noise, simulator))
     return build_problem(
         build_objective(layout, hierarchical, inner_solver, sensitivities, accuracy)
@@ -73,9 +90,10 @@ def fit(
     n_starts: int | None = None,
     seed: int = 0,
     workers: int | None = None,
-    out: str | PathLike[str] | None = None,
+    out: Location | None = None,
     *,
     startpoints: ArrayLike | None = None,
+    start_from: Run | None = None,
     max_time: float | None = None,
     start_timeout: float | None = None,
     scheduler: Any = None,
@@ -89,7 +107,7 @@ def fit(
         A problem from ``load`` or ``PetabImporter``, or anything that ``load`` takes. Parameters
         that were fixed on it, its bounds and its ``x_guesses`` are honoured.
     n_starts
-        100 by default, or the number of ``startpoints``.
+        100 by default, or as many as ``startpoints`` or ``start_from`` give.
     seed
         With the problem and a start's number, it determines that start.
     workers
@@ -100,74 +118,157 @@ def fit(
     startpoints
         The first starts, one in each row, on the parameters' scales, with or without the fixed
         parameters. They are not screened.
+    start_from
+        An earlier run's folder or result. Its best distinct fits, up to 10, are the first starts.
+        The problem may have been edited since: parameters are matched by id.
     max_time
         Seconds after which the run ends with the starts that have finished.
     start_timeout
-        Seconds after which a start counts as hung, and fails.
+        Seconds after which a start counts as hung, and fails. By default, that is a start which
+        finishes no simulation for 10 minutes.
     scheduler
         A Dask scheduler's address or a ``distributed.Client``, in place of local processes.
     """
-    if not isinstance(problem, pypesto.Problem):
-        problem = load(problem)
-    if not isinstance(problem.objective, Objective):
-        raise InputError("fit takes a problem from semiquant_ext's own load or PetabImporter.")
-    given = _given_starts(problem, startpoints)
-    if n_starts is None:
-        n_starts = DEFAULT_STARTS if startpoints is None else len(given)
-    numbers = set(range(whole_number("n_starts", n_starts, 1, MAX_STARTS)))
+    problem = _loaded(problem)
     seed = whole_number("seed", seed, 0)
+    if start_timeout is not None and not (isinstance(start_timeout, Real) and start_timeout > 0):
+        raise InputError(f"start_timeout is {start_timeout!r}. Give a positive number of seconds.")
     execution = Execution(workers, scheduler, max_time, start_timeout, progress)
+    if n_starts is not None:
+        n_starts = whole_number("n_starts", n_starts, 1, MAX_STARTS)
+    if start_from is not None:
+        if startpoints is not None:
+            raise InputError("Give startpoints or start_from, not both.")
+        startpoints = earlier_starts(problem, _result(start_from))
+    given = checked_starts(problem, problem.x_guesses_full if startpoints is None else startpoints)
+    count = n_starts or (DEFAULT_STARTS if startpoints is None else len(given))
+    numbers = set(range(whole_number("The number of startpoints", count, 1, MAX_STARTS)))
     start = Start(problem.objective, Region.of(problem), seed, given)
+    job = WatchedStart(start) if start_timeout is None else start
     if out is None:
         start.prepare()
-        return _checked(gather(problem, run_tasks(start, sorted(numbers), execution)))
+        return _checked(gather(problem, run_tasks(job, sorted(numbers), execution)))
     with RunFolder.claim(out, identify(problem, seed, given)) as folder:
-        if not (folder.path / "problem").exists():
-            with folder.writing("problem") as path:
+        if not (folder.path / PROBLEM).exists():
+            with folder.writing(PROBLEM) as path:
                 standalone_files(problem).write(path)
         store = folder.store("starts")
         start.prepare()
         # Asking for fewer starts than the folder holds must not drop the others from its results.
-        outcomes = run_tasks(start, sorted(numbers | store.load().keys()), execution, store)
+        outcomes = run_tasks(job, sorted(numbers | store.load().keys()), execution, store)
         result = gather(problem, outcomes)
         write_outputs(folder, result)
     return _checked(result)
 
 
-def load_run(folder: str | PathLike[str]) -> pypesto.Result:
+def load_run(folder: Location) -> pypesto.Result:
     """The result in a run folder, with its problem ready to evaluate. The run may be unfinished."""
     run = RunFolder.open(folder)
-    problem = restore(run.path / "problem" / "problem.yaml", run.identity)
-    return gather(problem, run.store("starts").load())
+    return gather(restore(run), run.store("starts").load())
 
 
-def _given_starts(problem: pypesto.Problem, startpoints: ArrayLike | None) -> Floats:
-    """Full outer vectors, with the problem's own values for the fixed parameters."""
-    try:
-        points = np.array(
-            problem.x_guesses_full if startpoints is None else startpoints, float, ndmin=2
-        )
-    except (TypeError, ValueError) as error:
-        raise InputError(f"startpoints must be a table of numbers: {error}") from error
-    if points.ndim != 2 or points.shape[1] not in (problem.dim, problem.dim_full):
-        raise InputError(
-            f"startpoints has shape {points.shape}. Give one row for each start, with the "
-            f"{problem.dim} free parameters in the order of problem.x_names."
-        )
-    if points.shape[1] == problem.dim_full:
-        points = points[:, problem.x_free_indices]
-    slack = 1e-9 * (1 + np.abs(points))
-    inside = np.isfinite(points) & (problem.lb - slack <= points) & (points <= problem.ub + slack)
-    if not inside.all():
-        row, column = np.argwhere(~inside)[0]
-        raise InputError(
-            f"startpoints, row {row}: {problem.x_names[problem.x_free_indices[column]]} is "
-            f"{points[row, column]:g}, outside its bounds [{problem.lb[column]:g}, "
-            f"{problem.ub[column]:g}]. Give values on the parameters' scales."
-        )
-    full = np.empty((len(points), problem.dim_full))
-    full[:, problem.x_free_indices], full[:, problem.x_fixed_indices] = points, problem.x_fixed_vals
-    return full
+def write_report(folder: Location) -> Path:
+    """Write a run's report, tables and summary again from its starts. Returns the report."""
+    run = RunFolder.open(folder)
+    with run.locked():
+        write_outputs(run, load_run(folder))
+    return run.path / "report.html"
+
+
+def check_gradient(problem: Any, x: ArrayLike | None = None) -> pd.DataFrame:
+    """The gradient beside finite differences, with a column ``agrees``.
+
+    ``x`` is on the parameters' scales, and the nominal values by default. A value on a bound is
+    moved just inside it.
+    """
+    problem = _loaded(problem)
+    x = checked_starts(problem, point_near(problem, {}) if x is None else x)[0]
+    return gradient_frame(problem, x[problem.x_free_indices])
+
+
+def init(
+    model: Location,
+    data: Location,
+    folder: Location,
+    *,
+    data_type: str = "semiquantitative",
+    columns: Mapping[str, str] | None = None,
+    time: str | None = None,
+    sheet: str | None = None,
+) -> Draft:
+    """Write a PEtab problem to edit. Returns its ``path`` and the ``guesses`` that went into it.
+
+    Parameters
+    ----------
+    model
+        An SBML or Antimony file.
+    data
+        A CSV, TSV or Excel table: long, or with one column for each readout.
+    data_type
+        ``"semiquantitative"``, ``"relative"`` or ``"quantitative"``.
+    columns
+        By its name in the table: the formula that a readout measures, or the id that an input sets.
+    time, sheet
+        The column of times and the workbook's sheet, where the guess is wrong.
+    """
+    model, data, folder = (Path(path).expanduser() for path in (model, data, folder))
+    files, guesses = draft_problem(model, data, data_type, columns or {}, time, sheet)
+    check_room(files, folder)
+    return Draft(files.write(folder), tuple(guesses))
+
+
+def simulate(
+    problem: Any,
+    folder: Location,
+    seed: int = 0,
+    *,
+    truth: Run | None = None,
+    parameters: Mapping[str, float] | None = None,
+) -> Path:
+    """Write a copy of a problem with synthetic readings, and return its YAML file.
+
+    The copy's nominal values are the true ones.
+
+    Parameters
+    ----------
+    problem
+        A loaded problem, or anything that ``load`` takes. Readings in files may be blank.
+    truth
+        A run's folder or result, whose best fit gives the parameters and the mappings. Without it
+        the parameters are nominal, and each mapping is a line across its present readings.
+    parameters
+        True values on linear scale by id, in place of the others.
+    """
+    seed, folder = whole_number("seed", seed, 0), Path(folder).expanduser()
+    loaded = isinstance(problem, pypesto.Problem)
+    design = read_design(
+        standalone_files(_loaded(problem)) if loaded else load_files(_source(problem))
+    )
+    check_room(design.files, folder)
+    values: dict[str, float] = {}
+    mappings = {}
+    if truth is not None:
+        best = BestFit.of(_result(truth)).explanation
+        fitted, mappings = best.parameters | best.inner_parameters, best.mappings
+        values = {p.id: fitted[p.id] for p in design.parameters if p.estimate and p.id in fitted}
+    design = read_design(with_values(design, values | dict(parameters or {}), fix=False))
+    return synthesise(design, mappings, seed).write(folder)
+
+
+def _source(problem: Any) -> Any:
+    return locate(problem) if isinstance(problem, str | PathLike) else problem
+
+
+def _loaded(problem: Any) -> pypesto.Problem:
+    if not isinstance(problem, pypesto.Problem):
+        return load(problem)
+    if not isinstance(problem.objective, Objective):
+        raise InputError("This takes a problem from semiquant_ext's own load or PetabImporter.")
+    return problem
+
+
+def _result(run: Run) -> pypesto.Result:
+    return run if isinstance(run, pypesto.Result) else load_run(run)
 
 
 def _checked(result: pypesto.Result) -> pypesto.Result:

@@ -1,6 +1,8 @@
 """The problems that ship with the package."""
 
+import os
 import shutil
+from collections.abc import Iterable
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
@@ -25,16 +27,21 @@ def locate(problem: str | PathLike[str]) -> Path:
     return path
 
 
+def check_free(folder: Path, names: Iterable[str]) -> None:
+    """Refuse a folder in which writing these files would overwrite any."""
+    if blocking := [path for path in (folder, *folder.parents) if path.is_file()]:
+        raise InputError(f"{blocking[0]} is a file. Name a folder.")
+    if taken := sorted(name for name in names if os.path.lexists(folder / name)):
+        raise InputError(f"{folder} already holds {', '.join(taken)}. Name another folder.")
+
+
 def write_example(name: str, folder: str | PathLike[str]) -> Path:
     """Copy a bundled problem to a folder, ready to edit. Returns its YAML file."""
-    folders, target = _folders(), Path(folder)
+    folders, target = _folders(), Path(folder).expanduser()
     if name.casefold() not in folders:
         raise InputError(f"No bundled problem {name!r}. {suggest(name, folders)}")
     sources = [source for source in folders[name.casefold()].iterdir() if source.is_file()]
-    if target.exists() and not target.is_dir():
-        raise InputError(f"{target} is a file. Name a folder.")
-    if taken := sorted(source.name for source in sources if (target / source.name).exists()):
-        raise InputError(f"{target} already holds {', '.join(taken)}. Name another folder.")
+    check_free(target, [source.name for source in sources])
     target.mkdir(parents=True, exist_ok=True)
     for source in sources:
         shutil.copyfile(source, target / source.name)

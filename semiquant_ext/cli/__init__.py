@@ -10,10 +10,10 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from semiquant_ext.cli import check, example, fit
+from semiquant_ext.cli import check, example, fit, init, report, simulate
 from semiquant_ext.errors import InputError, SemiquantError
 
-_COMMANDS = (example, check, fit)
+_COMMANDS = (example, init, check, fit, report, simulate)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

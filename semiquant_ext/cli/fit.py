@@ -20,10 +20,19 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--out", metavar="RUN", help="the run folder (default: the problem's name with _run)"
     )
     parser.add_argument(
+        "--from",
+        dest="start_from",
+        metavar="RUN",
+        help="start from an earlier run's best fits; a larger --starts adds random ones",
+    )
+    parser.add_argument(
         "--max-time", type=float, metavar="SECONDS", help="end with the starts finished by then"
     )
     parser.add_argument(
-        "--start-timeout", type=float, metavar="SECONDS", help="fail a start that takes longer"
+        "--start-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="fail a start that takes longer (default: after 10 minutes in one simulation)",
     )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
     parser.add_argument("--quiet", action="store_true", help="show no progress bar")
@@ -38,6 +47,7 @@ def run(options: Namespace) -> None:
         options.seed,
         options.workers,
         out,
+        start_from=options.start_from,
         max_time=options.max_time,
         start_timeout=options.start_timeout,
         scheduler=options.scheduler,

@@ -10,9 +10,20 @@ if TYPE_CHECKING:
     from pypesto import Problem
 
 
-def add_problem_arguments(parser: ArgumentParser) -> None:
+def add_problem_name(parser: ArgumentParser) -> None:
     parser.add_argument(
         "problem", metavar="PROBLEM", help="a PEtab YAML file, or a bundled problem such as m1"
+    )
+
+
+def add_problem_arguments(parser: ArgumentParser) -> None:
+    add_problem_name(parser)
+    parser.add_argument(
+        "--fix",
+        action="append",
+        default=[],
+        metavar="ID=VALUE",
+        help="hold a parameter at this value, on linear scale. May be repeated",
     )
     parser.add_argument(
         "--mapping",
@@ -37,9 +48,20 @@ def load_problem(options: Namespace) -> "Problem":
     return sq.load(
         options.problem,
         dict(_described(text, "--mapping") for text in options.mapping),
+        fix=assignments(options.fix, "--fix"),
         hierarchical=not options.joint,
         inner_solver=options.inner_solver,
     )
+
+
+def assignments(texts: list[str], option: str) -> dict[str, Any]:
+    found: dict[str, str] = {}
+    for name, value in (split_assignment(text, option) for text in texts):
+        if found.setdefault(name, value) != value:
+            raise InputError(
+                f"{option}: {name} is given as {found[name]} and as {value}. Keep one."
+            )
+    return found
 
 
 def split_assignment(text: str, option: str) -> tuple[str, str]:

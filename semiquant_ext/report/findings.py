@@ -11,6 +11,7 @@ from scipy import stats
 from semiquant_ext.arrays import Ints
 from semiquant_ext.inner.curves import FittedMapping
 from semiquant_ext.report.best import BestFit
+from semiquant_ext.search.given import SAME_OPTIMUM
 from semiquant_ext.search.multistart import confidence_margin, count_converged
 from semiquant_ext.search.space import Region
 
@@ -133,18 +134,22 @@ def convergence(result: pypesto.Result) -> Answer:
         detail = f"The first one {failed[0].message}"
         return Answer(question, "bad", f"All {len(starts)} starts failed", detail, (check,))
     converged, margin = count_converged(result), confidence_margin(result.problem.dim)
+    repeats = sum(start.fval <= starts[0].fval + SAME_OPTIMUM for start in starts)
     detail = (
-        f"{converged} of {len(starts)} starts ended within {margin:.3g} of the best objective, "
-        "in its 95% confidence region." + (f" {len(failed)} failed." if failed else "")
+        f"{converged} of {len(starts)} starts ended in the best fit's 95% confidence region "
+        f"(within {margin:.3g}), and {repeats} at its very objective."
+        + (f" {len(failed)} failed." if failed else "")
     )
-    remedies = (check,) if 2 * len(failed) > len(starts) else ()
-    if converged >= _ENOUGH_CONVERGED:
-        return Answer(question, "good", "Yes", detail, remedies)
-    more = (
-        f"Extend the run with --starts {max(20, 4 * len(starts))}. Finished starts are kept, and a "
-        "better fit may turn up."
-    )
-    return Answer(question, "doubt", "Not yet shown", detail, (more, *remedies))
+    remedies = [check] if 2 * len(failed) > len(starts) else []
+    enough = converged >= _ENOUGH_CONVERGED
+    if not enough or repeats == 1:
+        remedies.append(
+            f"Extend the run with --starts {max(20, 4 * len(starts))}. Finished starts are kept, "
+            "and a better fit may turn up."
+        )
+    if enough:
+        return Answer(question, "good", "Yes", detail, tuple(remedies))
+    return Answer(question, "doubt", "Not yet shown", detail, tuple(remedies))
 
 
 def quality(agreements: dict[str, Agreement]) -> Answer:
@@ -169,16 +174,16 @@ def quality(agreements: dict[str, Agreement]) -> Answer:
 
 
 def bounds(found: list[Estimate]) -> Answer:
-    question, count = "Are the estimates free?", sum(e.place != "fixed" for e in found)
+    question, count = "Do the bounds hold it back?", sum(e.place != "fixed" for e in found)
     if stuck := [estimate.id for estimate in found if estimate.bound]:
         advice = (
             f"Widen the bounds of {_some(stuck)}. If an estimate follows its bound, the data "
             "limit it on one side only: fix it, or simplify the model."
         )
-        headline = f"{len(stuck)} of {count} on a bound"
+        headline = f"{len(stuck)} of {count} estimates on a bound"
         return Answer(question, "doubt", headline, f"{_some(stuck)}.", (advice,))
     detail = "That alone does not show that the data determine them."
-    return Answer(question, "good", f"None of {count} on a bound", detail)
+    return Answer(question, "good", f"None of {count} estimates on a bound", detail)
 
 
 def _some(names: list[str], most: int = 5) -> str:

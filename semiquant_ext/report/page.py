@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import jinja2
 import matplotlib.style
@@ -18,6 +19,7 @@ from semiquant_ext.objective.explanation import Explanation
 from semiquant_ext.report import findings, plots
 from semiquant_ext.report.best import BestFit
 from semiquant_ext.report.overview import observable_frame
+from semiquant_ext.tables.files import ProblemFiles
 
 MAX_PANELS = 60
 """In each section. It bounds the page's size and the time to draw it."""
@@ -75,11 +77,18 @@ def render_page(result: pypesto.Result, best: Explanation | None) -> str:
         return environment.get_template("page.html").render(
             content,
             study=study,
+            name=_name(study.files),
             answers=answers,
             endings=Counter(s.message for s in result.optimize_result.list).most_common(10),
             max_panels=MAX_PANELS,
             version=version("semiquant_ext"),
         )
+
+
+def _name(files: ProblemFiles) -> str:
+    """The model's, since most problem files are called problem.yaml."""
+    model = ElementTree.fromstring(files.sbml).find("{*}model")
+    return (model is not None and (model.get("name") or model.get("id"))) or files.name
 
 
 def _sections(result: pypesto.Result, fit: BestFit, observables: list[str]) -> list[Section]:

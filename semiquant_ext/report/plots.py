@@ -5,6 +5,7 @@ the problem has only one.
 """
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -67,7 +68,8 @@ def trajectories(
         if lines := [np.c_[curve, [np.nan, np.nan]] for curve in own if len(curve[0]) > 1]:
             ax.plot(*np.hstack(lines), color=_colour(index), linewidth=1.4)
         if points := [curve for curve in own if len(curve[0]) == 1]:
-            _dashes(ax, *np.hstack(points), _colour(index))
+            times, values = np.hstack(points)
+            _dashes(ax, times, values, _colour(index))
     if len(fit.experiment_names) > 1:
         _legend(ax, courses)
     return ax
@@ -87,7 +89,8 @@ def responses(
         x = dose[1]
         _spread_doses(ax, x)
     else:
-        shown, x = np.unique(fit.measurements.experiment[rows], return_inverse=True)
+        shown, position = np.unique(fit.measurements.experiment[rows], return_inverse=True)
+        x = position.astype(float)
         ticks = range(0, len(shown), -(-len(shown) // _MOST_TICKS))
         names = [_plain(fit.experiment_names[shown[tick]], 20) for tick in ticks]
         ax.set_xticks(ticks, names, rotation=35, ha="right", rotation_mode="anchor", size="x-small")
@@ -156,7 +159,7 @@ def _colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def _dots(ax: Axes, x: Floats | Ints, y: Floats, colour: str, **style: str) -> None:
+def _dots(ax: Axes, x: Floats | Ints, y: Floats, colour: str, **style: Any) -> None:
     many = len(x) > _MOST_VECTOR_POINTS
     size, alpha = (1.8, 0.35) if many else (4.5, 0.75)
     style = {"marker": "o", **style}

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -20,9 +20,12 @@ from semiquant_ext.runs.store import TaskStore
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["FORMAT_VERSION", "RunFolder"]
+__all__ = ["FORMAT_VERSION", "PROBLEM", "RunFolder"]
 
 logger = logging.getLogger(__name__)
+
+PROBLEM = "problem"
+"""The subfolder with the run's own copy of its problem."""
 
 _LOCK = ".semiquant.lock"
 _SCRATCH = ".semiquant.tmp"
@@ -43,15 +46,20 @@ class RunFolder:
     @classmethod
     @contextmanager
     def claim(cls, path: str | os.PathLike[str], identity: dict[str, Any]) -> Iterator[Self]:
-        """Create the folder or resume the run in it, and keep other commands out meanwhile."""
+        """Create the folder or resume the run in it, and keep other commands out meanwhile.
+
+        A new run that fails with a message before its first task is stored leaves nothing behind,
+        so that the corrected command can use the same folder.
+        """
         current = Manifest.new(identity)
         folder = cls(Path(path).expanduser(), current)
         folder._resumable(current)  # before the lock, to leave a refused folder untouched
+        existed = folder.path.exists()
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise folder._unwritable(error) from error
-        with folder._locked():
+        with folder.locked():
             if (stored := folder._resumable(current)) is None:
                 folder.write_json(MANIFEST, current.content())
             elif changes := "; ".join(differences(stored.versions, current.versions)):
@@ -62,7 +70,12 @@ class RunFolder:
                     folder.path,
                     changes,
                 )
-            yield folder
+            try:
+                yield folder
+            except SemiquantError:
+                if stored is None and not (folder._root / "tasks").exists():
+                    folder._discard(keep_folder=existed)
+                raise
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
@@ -79,7 +92,7 @@ class RunFolder:
     def writing(self, name: str) -> Iterator[Path]:
         """A path at which to make a file or folder. It becomes `name` if the block succeeds."""
         target = self._inside(name)
-        with self._locked():
+        with self.locked():
             try:
                 (self._root / _SCRATCH).mkdir(exist_ok=True)
                 with tempfile.TemporaryDirectory(dir=self._root / _SCRATCH) as scratch:
@@ -104,6 +117,16 @@ class RunFolder:
         with self.writing(name) as path:
             path.write_text(table_text(frame), encoding="utf-8")
 
+    def _discard(self, keep_folder: bool) -> None:
+        """Remove what this run wrote and no more, with the manifest last in case of a kill."""
+        shutil.rmtree(self._root / PROBLEM, ignore_errors=True)
+        shutil.rmtree(self._root / _SCRATCH, ignore_errors=True)
+        with suppress(OSError):
+            (self._root / MANIFEST).unlink()
+            (self._root / _LOCK).unlink()
+            if not keep_folder:
+                self._root.rmdir()
+
     def _resumable(self, current: Manifest) -> Manifest | None:
         """The manifest of the same run, or None if the folder is free. Anything else is refused."""
         try:
@@ -127,7 +150,7 @@ class RunFolder:
         return stored
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Hold the lock, which the system drops when its holder dies. Calls may nest."""
         try:
             self._lock.acquire()

@@ -51,6 +51,20 @@ class _Notice(Enum):
     STARTED = auto()
 
 
+class _Pulse:
+    """In a worker: the line to its parent, and when the running task next reports on it."""
+
+    connection: Connection | None = None
+    due = -inf
+
+
+def report_progress(patience: float) -> None:
+    """Called by a task, which counts as hung unless it calls again, or ends, in so many seconds."""
+    if _Pulse.connection is not None and (now := time.monotonic()) >= _Pulse.due:
+        _Pulse.due = now + patience / 100
+        _Pulse.connection.send(float(patience))
+
+
 def can_fork() -> bool:
     """Whether a forked copy of this process is safe: on Linux, when no other thread is running.
 
@@ -100,7 +114,7 @@ class Worker:
     def submit(self, key: int) -> None:
         """Begin a task. Call `poll` when `connection` is readable or `deadline` has passed."""
         self.key = key
-        self.deadline = inf
+        self.deadline = self._limit = inf
         self._started = False
         if self._process is None:
             self._start()
@@ -118,7 +132,10 @@ class Worker:
                 return self._died()
             if message is _Notice.STARTED:
                 self._started, self._failed_starts = True, 0
-                self.deadline = time.monotonic() + self._task_timeout
+                self.deadline = self._limit = time.monotonic() + self._task_timeout
+            elif isinstance(message, float):
+                self._patience = message
+                self.deadline = min(self._limit, time.monotonic() + message)
             elif isinstance(message, Outcome):
                 return replace(message, record=decode(message.record))
             elif isinstance(message, BaseException):
@@ -126,6 +143,11 @@ class Worker:
         if time.monotonic() < self.deadline:
             return None
         self.stop()
+        if self.deadline < self._limit:
+            return _lost(
+                f"The task made no progress for {self._patience:g} s and was stopped. If it needs "
+                "that long, give it a time limit of your own."
+            )
         return _lost(f"The task was stopped at its time limit of {self._task_timeout:g} s.")
 
     def stop(self) -> None:
@@ -194,6 +216,7 @@ def _serve(connection: Connection, job: Job | None, parent: int) -> None:
                 connection.send(_Notice.NEEDS_JOB)
                 job = _unpack(connection.recv())
             connection.send(_Notice.STARTED)
+            _Pulse.connection, _Pulse.due = connection, -inf
             message = _run(job, key)
             with suppress(OSError, ValueError):  # a closed stdout is no fault of the task
                 print(end="", flush=True)

@@ -8,12 +8,16 @@ import numpy as np
 from pypesto import Problem
 
 from semiquant_ext.arrays import Floats
+from semiquant_ext.errors import InputError
 from semiquant_ext.objective.problem import build_objective, build_problem
+from semiquant_ext.runs.folder import PROBLEM, RunFolder
+from semiquant_ext.runs.manifest import MANIFEST, differences
 from semiquant_ext.simulation.protocol import Accuracy
 from semiquant_ext.tables.files import ProblemFiles
 from semiquant_ext.tables.layout import lay_out
 from semiquant_ext.tables.read import read_study
 from semiquant_ext.tables.settings import read_settings
+from semiquant_ext.tables.study import Study
 
 _BOUNDS = ("lb_full", "ub_full", "lb_init_full", "ub_init_full")
 
@@ -26,10 +30,8 @@ def standalone_files(problem: Problem) -> ProblemFiles:
 
 def identify(problem: Problem, seed: int, given: Floats) -> dict[str, Any]:
     objective, files = problem.objective, standalone_files(problem)
-    digests = files.digests()
-    del digests["extension"]
     return {
-        "problem": digests,
+        "problem": _digests(files),
         **files.extension,
         **objective.options,
         "accuracy": asdict(objective.evaluator.accuracy),
@@ -50,7 +52,9 @@ def _edits(problem: Problem) -> dict[str, Any]:
     current, original = (np.array([getattr(p, b) for b in _BOUNDS]).T for p in (problem, stated))
     return {
         # As text, because JSON has no infinity.
-        "fixed": {name: repr(value) for name, value in now.items() if before.get(name) != value},
+        "fixed": {
+            name: repr(float(value)) for name, value in now.items() if before.get(name) != value
+        },
         "freed": sorted(before.keys() - now.keys()),
         "bounds": {
             problem.x_names[i]: [repr(bound) for bound in current[i].tolist()]
@@ -60,9 +64,32 @@ def _edits(problem: Problem) -> dict[str, Any]:
     }
 
 
-def restore(yaml_file: Any, identity: dict[str, Any]) -> Problem:
-    """The problem that ``standalone_files`` and ``identify`` describe."""
+def restore(run: RunFolder) -> Problem:
+    """The problem of a run, as it was fitted."""
+    yaml_file = run.path / PROBLEM / "problem.yaml"
     study = read_study(yaml_file)
+    try:
+        problem = _rebuilt(study, run.identity)
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"{run.path / MANIFEST} does not describe a fit of {yaml_file} ({error!r}). "
+            "Restore both from a copy of the run."
+        ) from error
+    now = {"problem": _digests(study.files), **study.files.extension}
+    if changes := "; ".join(differences({key: run.identity.get(key) for key in now}, now)):
+        raise InputError(
+            f"{yaml_file.parent} was edited after the fit: {changes}. Undo that, and edit a copy."
+        )
+    return problem
+
+
+def _digests(files: ProblemFiles) -> dict[str, str]:
+    return {part: digest for part, digest in files.digests().items() if part != "extension"}
+
+
+def _rebuilt(study: Study, identity: dict[str, Any]) -> Problem:
     objective = build_objective(
         lay_out(study, read_settings(study)),
         identity["hierarchical"],

@@ -1,0 +1,235 @@
+"""Guesses what each column of a user's table holds, and lists its readings one to a row."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from semiquant_ext.arrays import Bools, Floats
+from semiquant_ext.authoring.model import Model
+from semiquant_ext.errors import InputError
+from semiquant_ext.tables.cleaning import fold
+from semiquant_ext.tables.faults import Faults, quote, remedy
+from semiquant_ext.tables.formulas import parse_formula
+from semiquant_ext.tables.numbers import NUMBER
+from semiquant_ext.tables.table import Cells, Table, convert, repeat
+
+_NAMES = (
+    *("observable", "observableid", "variable", "species", "readout", "analyte", "output"),
+    *("target", "protein", "name"),
+)
+_VALUES = (
+    *("measurement", "value", "reading", "signal", "intensity", "measured", "data", "mean", "y"),
+    *("concentration", "amount", "level"),
+)
+_LABELS = (
+    *("condition", "conditionid", "simulationconditionid", "experiment", "experimentid"),
+    *("treatment", "group"),
+)
+_ERRORS = ("sd", "std", "stdev", "sigma", "sem", "se", "error", "err", "noise", "noiseparameters")
+_MISSING = ("", "na", "nan", "none", "null")
+_UNIT = re.compile(r"(?<=\S)(?: \([^()]*\)| ?\[[^\[\]]*\])$")
+_REPLICATE = re.compile(r"[ _.#-]+(?:(?:r|rep|replicate)[ _]?)?\d+$|[ _]mean$", re.IGNORECASE)
+_ERROR_OF = re.compile(
+    rf"(.+)[ _.-](?:{'|'.join(_ERRORS)})|(?:{'|'.join(_ERRORS)})[ _.-](.+)", re.I
+)
+_INITIAL = re.compile(r"(\w+?)(?:\(0\)|_?0|[ _]init(?:ial)?)|init(?:ial)?[ _](\w+)", re.I)
+
+
+@dataclass(frozen=True)
+class Readings:
+    rows: pd.DataFrame
+    """``formula``, ``name``, ``time``, ``reading``, ``error`` (or NaN) and ``label``."""
+    inputs: pd.DataFrame
+    """For the same rows, the value of each model id that the conditions set."""
+    guesses: list[str]
+
+
+def list_readings(table: Table, time: str, model: Model, meanings: Mapping[str, str]) -> Readings:
+    """``meanings`` gives the formula or model id of names that the model lacks."""
+    return _Reader(table, time, model, meanings).read()
+
+
+class _Reader:
+    def __init__(self, table: Table, time: str, model: Model, meanings: Mapping[str, str]) -> None:
+        self.table, self.time, self.model, self.meanings = table, time, model, meanings
+        self.open = [name for name in table.columns if name != time and any(table[name])]
+        self.guesses: list[str] = []
+        self.faults = Faults()
+        self.explained: set[str] = set()
+        by_case = pd.Series(sorted(model.ids), [i.casefold() for i in sorted(model.ids)], object)
+        self.by_case = by_case[~by_case.index.duplicated(keep=False)].to_dict()
+
+    def read(self) -> Readings:
+        label = self._take(_LABELS)
+        rows = self._long() if self._is_long() else self._wide()
+        inputs = self._inputs()
+        self.guesses += [
+            f"Left out the column {quote(name)}: it matches nothing in the model. If it is a "
+            f"readout or an input, say which with --column {quote(name + '=ID')}. "
+            + remedy(name, self.model.ids if len(self.model.ids) > 16 else ())
+            for name in self.open
+        ]
+        for name in self.meanings.keys() - self.explained:
+            self.faults.add(
+                "--column", f"no readout or input is named {quote(name)}. {remedy(name, self.open)}"
+            )
+        if blank := int(rows["reading"].isna().sum()):
+            self.guesses.append(f"Left out {blank} cell(s) with no reading.")
+        rows = rows.dropna(subset="reading")
+        origin = rows.pop("row").to_numpy(int)
+        needed = np.isin(np.arange(len(self.table)), origin)
+        rows["time"] = self._numbers(self.time, needed, required=True, infinite=True)[origin]
+        rows["label"] = self.table[label][origin] if label else ""
+        values = {i: self._numbers(n, needed, required=True)[origin] for i, n in inputs.items()}
+        self.faults.add_each(
+            np.unique(origin[rows["time"] < 0]).tolist(),
+            self.table.origin,
+            lambda _: "the time is negative, and simulations begin at 0. Shift the times.",
+        )
+        self.faults.raise_any()
+        if label:
+            self.guesses.append(f"The column {quote(label)} names the conditions.")
+        rows = rows.reset_index(drop=True)
+        return Readings(rows, pd.DataFrame(values, rows.index), [g.strip() for g in self.guesses])
+
+    def _find(self, kinds: tuple[str, ...]) -> str | None:
+        """The first column with one of these names. The model's ids come first."""
+        free = [n for n in self.open if n not in self.model.ids and n not in self.meanings]
+        by_name = {fold(_UNIT.sub("", name)): name for name in reversed(free)}
+        return next((by_name[kind] for kind in kinds if kind in by_name), None)
+
+    def _take(self, kinds: tuple[str, ...]) -> str | None:
+        if name := self._find(kinds):
+            self.open.remove(name)
+        return name
+
+    def _is_long(self) -> bool:
+        return bool(self._find(_NAMES) and self._find(_VALUES))
+
+    def _long(self) -> pd.DataFrame:
+        names, values, errors = (self._take(kinds) or "" for kinds in (_NAMES, _VALUES, _ERRORS))
+        self.guesses.append(
+            f"Each row is one reading: {quote(values)} of the readout in {quote(names)}."
+        )
+        formulas = {name: self._formula(name) for name in pd.unique(self.table[names])}
+        self.guesses += [
+            f"Left out the rows of {quote(name)}: it matches nothing in the model. Give its "
+            f"formula with --column {quote(name + '=FORMULA')}."
+            for name, formula in formulas.items()
+            if formula is None
+        ]
+        formula = convert(self.table[names], formulas.__getitem__)
+        return self._rows(formula, self.table[names], values, errors)
+
+    def _wide(self) -> pd.DataFrame:
+        readouts, errors = {}, {}
+        for name in self.open:
+            plain = _UNIT.sub("", name)
+            if self._id(plain) is None and name not in self.meanings:
+                if self._initial(plain):
+                    continue
+                if found := _ERROR_OF.fullmatch(plain):
+                    errors[self._formula(found[1] or found[2])] = name
+                    continue
+            formula = self._formula(name)
+            if formula and (formula in self.model.outputs or formula not in self.model.ids):
+                readouts[name] = formula
+        if len(set(readouts.values())) == 1 and (shared := self._find(_ERRORS)):
+            errors[next(iter(readouts.values()))] = shared
+        self.guesses.append("Each readout has its own column.")
+        parts = [self._rows(repeat("", 0), repeat("", 0), "", "")]
+        for name, formula in readouts.items():
+            error = errors.get(formula, "")
+            self.open = [column for column in self.open if column not in (name, error)]
+            count = len(self.table)
+            parts.append(self._rows(repeat(formula, count), repeat(name, count), name, error))
+        return pd.concat(parts)
+
+    def _rows(self, formula: Cells, name: Cells, values: str, errors: str) -> pd.DataFrame:
+        rows = np.flatnonzero(pd.notna(formula))
+        needed = np.isin(np.arange(len(self.table)), rows)
+        reading = self._numbers(values, needed)
+        error = self._numbers(errors, needed)
+        if errors:
+            self.guesses.append(f"The column {quote(errors)} is the noise's standard deviation.")
+        columns = {"formula": formula, "name": name, "reading": reading, "error": error}
+        return pd.DataFrame({key: cells[rows] for key, cells in columns.items()}).assign(row=rows)
+
+    def _inputs(self) -> dict[str, str]:
+        """The column of each id that the conditions set."""
+        inputs: dict[str, str] = {}
+        for name in list(self.open):
+            plain = _UNIT.sub("", self.meanings.get(name, name))
+            target = self._id(plain) or self._initial(plain)
+            if target in self.model.settable and target and target not in inputs:
+                inputs[target] = name
+                self.open.remove(name)
+                self.explained.add(name)
+                what = "the initial value of " if target in self.model.outputs else ""
+                self.guesses.append(f"The column {quote(name)} sets {what}{target}.")
+        return inputs
+
+    def _id(self, name: str) -> str | None:
+        name = re.sub(r"^\[(.*)\]$", r"\1", name)
+        return name if name in self.model.ids else self.by_case.get(name.casefold())
+
+    def _initial(self, name: str) -> str | None:
+        found = _INITIAL.fullmatch(name)
+        return self._id(found[1] or found[2]) if found else None
+
+    def _formula(self, name: str) -> str | None:
+        """What a readout's name means in the model, with any unit and replicate number left off."""
+        plain = _UNIT.sub("", name)
+        for spelling in (name, plain, _REPLICATE.sub("", plain)):
+            if spelling in self.meanings:
+                return self._given_formula(spelling)
+            if found := self._id(spelling):
+                return found
+        try:
+            symbols = {symbol.name for symbol in parse_formula(plain).free_symbols}
+        except ValueError:
+            return None
+        return plain if symbols and symbols <= self.model.ids else None
+
+    def _given_formula(self, name: str) -> str | None:
+        text = self.meanings[name].replace("**", "^")
+        if self._id(text) is None and self._initial(text):
+            return None
+        self.explained.add(name)
+        try:
+            symbols = {symbol.name for symbol in parse_formula(text).free_symbols}
+        except ValueError as error:
+            raise InputError(f"--column {quote(name)}: cannot read the formula: {error}") from None
+        for unknown in sorted(symbols - self.model.ids - {"time"}):
+            raise InputError(
+                f"--column {quote(name)}: the model has no {quote(unknown)}. "
+                + remedy(unknown, self.model.ids, "Correct the id.")
+            )
+        return text
+
+    def _numbers(
+        self, column: str, needed: Bools, required: bool = False, infinite: bool = False
+    ) -> Floats:
+        cells = self.table[column]
+        numbers = convert(cells, partial(_number, infinite=infinite), float)
+        missing = convert(cells, lambda cell: fold(cell) in _MISSING, bool)
+        self.faults.add_each(
+            np.flatnonzero(needed & np.isnan(numbers) & (required | ~missing)).tolist(),
+            self.table.origin,
+            lambda row: (
+                f"the column {quote(column)} holds {quote(cells[row])}, which is no number. "
+                + ("Fill it in." if required else "Write a plain number, or clear the cell.")
+            ),
+        )
+        return numbers
+
+
+def _number(cell: str, infinite: bool) -> float:
+    if infinite and fold(cell) in ("steadystate", "ss"):
+        return np.inf
+    number = float(cell) if NUMBER.fullmatch(cell) else np.nan
+    return number if infinite or np.isfinite(number) else np.nan

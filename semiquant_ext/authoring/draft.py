@@ -1,0 +1,208 @@
+"""A first PEtab problem from a model and a table of readings, with a list of what was guessed."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semiquant_ext.authoring.columns import Readings, list_readings
+from semiquant_ext.authoring.model import Model, read_model
+from semiquant_ext.authoring.sheets import read_sheet
+from semiquant_ext.errors import InputError, suggest
+from semiquant_ext.examples import check_free
+from semiquant_ext.tables.cleaning import table_from_frame
+from semiquant_ext.tables.faults import quote
+from semiquant_ext.tables.files import ProblemFiles
+from semiquant_ext.tables.formulas import ID
+from semiquant_ext.tables.manifest import DEFAULT_MODEL_ID
+from semiquant_ext.tables.read import read_study
+from semiquant_ext.tables.schema import SCHEMAS
+
+# The fewest readings that leave something over for the model, once the mapping is fitted.
+_FEWEST_READINGS = {"semiquantitative": 8, "relative": 4, "quantitative": 0}
+_BOUND_FACTOR = 100.0
+
+
+@dataclass(frozen=True)
+class Draft:
+    path: Path
+    """The problem's YAML file."""
+    guesses: tuple[str, ...]
+
+
+def check_room(files: ProblemFiles, folder: Path) -> None:
+    """Refuse a folder in which ``files.write`` would overwrite anything."""
+    check_free(folder, ["problem.yaml", "model.xml", *(f"{kind}.tsv" for kind in files.tables)])
+
+
+def draft_problem(
+    model_file: Path,
+    data_file: Path,
+    data_type: str,
+    meanings: Mapping[str, str],
+    time: str | None,
+    sheet: str | None,
+) -> tuple[ProblemFiles, list[str]]:
+    """The checked files, and the guesses."""
+    if data_type not in _FEWEST_READINGS:
+        raise InputError(f"Unknown data type {data_type!r}. {suggest(data_type, _FEWEST_READINGS)}")
+    model = read_model(model_file)
+    table, time, sheet = read_sheet(data_file, time, sheet)
+    readings = list_readings(table, time, model, meanings)
+    if readings.rows.empty:
+        raise InputError(
+            f"{data_file}: found no reading of anything in the model. Name a column, or the "
+            "entries of a column 'observable', after a species, or say what it measures with "
+            f"--column NAME=FORMULA. Its columns: {quote(', '.join(table.columns))}. "
+            f"The model's outputs: {quote(', '.join(sorted(model.outputs)))}."
+        )
+    drafter = _Drafter(model, readings)
+    tables = drafter.tables(data_type)
+    files = ProblemFiles(
+        version=1,
+        name=model_file.stem,
+        sbml=model.sbml,
+        tables={kind: table_from_frame(SCHEMAS[1][kind], frame) for kind, frame in tables.items()},
+        extension={},
+        model_id=DEFAULT_MODEL_ID,
+        source=str(data_file),
+        model_origin=str(model_file),
+    )
+    read_study(files)
+    where = [f"The readings are on the sheet {quote(sheet)}."] if sheet else []
+    where.append(f"The column {quote(time)} is the time, in the model's unit.")
+    return files, [*where, *readings.guesses, *drafter.guesses]
+
+
+class _Drafter:
+    def __init__(self, model: Model, readings: Readings) -> None:
+        self.model, self.rows, self.inputs = model, readings.rows, readings.inputs
+        self.taken = set(model.ids)
+        self.guesses: list[str] = []
+        self.inner: list[dict[str, Any]] = []
+
+    def tables(self, data_type: str) -> dict[str, pd.DataFrame]:
+        conditions, condition = self._conditions()
+        observables, parts = [], []
+        for formula, rows in self.rows.groupby("formula", sort=False):
+            observable, columns = self._observable(str(formula), rows, data_type)
+            observables.append(observable)
+            parts.append(pd.DataFrame(columns, rows.index))
+        measurements = pd.concat(parts).sort_index()
+        measurements.insert(1, "simulationConditionId", condition)
+        return {
+            "parameters": pd.DataFrame(self._dynamic_parameters() + self.inner),
+            "observables": pd.DataFrame(observables),
+            "measurements": measurements,
+            "conditions": conditions,
+        }
+
+    def _new_id(self, *words: str) -> str:
+        stem = re.sub(r"[\W_]+", "_", "_".join(words), flags=re.ASCII).strip("_")[:60]
+        name, count = stem, 1
+        while name in self.taken:
+            count += 1
+            name = f"{stem}_{count}"
+        self.taken.add(name)
+        return name
+
+    def _conditions(self) -> tuple[pd.DataFrame, np.ndarray]:
+        keys = [self.rows["label"], *(self.inputs[target] for target in self.inputs)]
+        index = self.rows.groupby(keys, sort=False).ngroup().to_numpy()
+        first = np.unique(index, return_index=True)[1]
+        table, labels = self.inputs.iloc[first], self.rows["label"].iloc[first].tolist()
+        ids = [
+            self._new_id("condition", label or "_".join(f"{k}_{v:g}" for k, v in values.items()))
+            for label, (_, values) in zip(labels, table.iterrows(), strict=True)
+        ]
+        self.guesses.append(f"There are {len(ids)} condition(s), each simulated from time 0.")
+        if len(ids) > 1 and (self.inputs.empty or table.duplicated().any()):
+            self.guesses.append(
+                "Some conditions are the same to the model, so they count as replicates. Add a "
+                "column to conditions.tsv for each parameter or initial value that differs."
+            )
+        names = {"conditionId": ids} | ({"conditionName": labels} if any(labels) else {})
+        return pd.DataFrame(names).join(table.reset_index(drop=True)), np.array(ids, object)[index]
+
+    def _observable(
+        self, formula: str, rows: pd.DataFrame, wanted: str
+    ) -> tuple[dict[str, str], dict[str, Any]]:
+        """Its row of the observable table, and its columns of the measurement table."""
+        names, readings = pd.unique(rows["name"]), rows["reading"]
+        stem = formula if ID.fullmatch(formula) else names[0]
+        name = self._new_id("obs", stem)
+        most = min(_FEWEST_READINGS[wanted], len(rows))
+        data_type = next(kind for kind, fewest in _FEWEST_READINGS.items() if fewest <= most)
+        observable = {
+            "observableId": name,
+            "observableFormula": formula,
+            "noiseFormula": f"noiseParameter1_{name}",
+        }
+        columns = {"observableId": name, "time": rows["time"], "measurement": readings}
+        if data_type == "semiquantitative":
+            columns["measurementType"] = data_type
+        elif data_type == "relative":
+            scale, offset = (f"observableParameter{i}_{name}" for i in (1, 2))
+            observable["observableFormula"] = f"{scale} * ({formula}) + {offset}"
+            columns["observableParameters"] = (
+                f"{self._inner('scaling', stem, 1, 0)};{self._inner('offset', stem, 0, -np.inf)}"
+            )
+        if (rows["error"] > 0).all():
+            columns["noiseParameters"], noise = rows["error"], "known noise"
+        else:
+            typical = 0.05 * (np.ptp(readings) or readings.abs().max() or 1.0)
+            columns["noiseParameters"] = self._inner("sigma", stem, float(f"{typical:.2g}"), 0)
+            noise = "estimated noise"
+            if rows["error"].notna().any():
+                noise += ", because some of its standard deviations are blank or not positive"
+        self.guesses.append(
+            f"Observable {name} = {formula}: {len(rows)} readings from "
+            f"{', '.join(map(quote, names))}; {data_type}"
+            + ("" if data_type == wanted else f" (too few to be {wanted})")
+            + f"; {noise}."
+        )
+        return observable, columns
+
+    def _inner(self, role: str, stem: str, nominal: float, lower: float) -> str:
+        name = self._new_id(role, stem)
+        self.inner.append(_parameter(name, "lin", lower, np.inf, nominal) | {"parameterType": role})
+        return name
+
+    def _dynamic_parameters(self) -> list[dict[str, Any]]:
+        in_readouts = {name for text in set(self.rows["formula"]) for name in ID.findall(text)}
+        rows = []
+        for name, value in self.model.constants.items():
+            if name in self.inputs or name not in self.model.used | in_readouts:
+                continue
+            if value == 0 or np.isinf(value):
+                rows.append(_parameter(name, "lin", np.nan, np.nan, value) | {"estimate": 0})
+                self.guesses.append(f"Keep {name} fixed at {value:g}, which suggests no range.")
+                continue
+            nominal = 1.0 if np.isnan(value) else value
+            ends = (nominal / _BOUND_FACTOR, nominal * _BOUND_FACTOR)
+            ends = ends if nominal > 0 else (10 * nominal, -10 * nominal)
+            lower, upper = (float(f"{end:.3g}") for end in ends)
+            scale = "log10" if nominal > 0 else "lin"
+            rows.append(_parameter(name, scale, lower, upper, nominal))
+            around = (
+                "it has no value in the model" if np.isnan(value) else f"the model has {value:g}"
+            )
+            self.guesses.append(
+                f"Estimate {name} between {lower:g} and {upper:g}, on {scale} scale ({around})."
+            )
+        return rows
+
+
+def _parameter(name: str, scale: str, lower: float, upper: float, nominal: float) -> dict[str, Any]:
+    return {
+        "parameterId": name,
+        "parameterScale": scale,
+        "lowerBound": lower,
+        "upperBound": upper,
+        "nominalValue": nominal,
+        "estimate": 1,
+    }

@@ -1,0 +1,41 @@
+"""Changes to a problem's parameter table, made in memory."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from semiquant_ext.errors import InputError
+from semiquant_ext.options import real_number
+from semiquant_ext.tables.faults import quote, remedy
+from semiquant_ext.tables.files import ProblemFiles
+from semiquant_ext.tables.schema import FLAGS
+from semiquant_ext.tables.study import Study
+
+
+def with_values(study: Study, values: Mapping[str, Any], *, fix: bool) -> ProblemFiles:
+    """The files with other nominal values. A constant of the model gets a row if it has none."""
+    files, known = study.files, {parameter.id for parameter in study.parameters}
+    valid = known | study.model_ids
+    if unknown := [name for name in values if name not in valid]:
+        raise InputError(
+            *(
+                f"{files.source} has no parameter {quote(name)}. "
+                + remedy(str(name), known, "Name one of the parameter table or of the model.")
+                for name in unknown
+            )
+        )
+    cells = {name: repr(float(real_number(name, value))) for name, value in values.items()}
+    no = FLAGS[files.version][0]
+    added = [
+        {"parameterId": name, "parameterScale": "lin", "estimate": no}
+        for name in values
+        if name not in known
+    ]
+    table = files.frame("parameters").assign(parameterId=[p.id for p in study.parameters])
+    table = pd.concat([table, pd.DataFrame(added, dtype=object)], ignore_index=True)
+    new = table["parameterId"].map(cells).astype(object)
+    table["nominalValue"] = new.where(new.notna(), table.get("nominalValue", ""))
+    if fix:
+        table.loc[new.notna(), "estimate"] = no
+    return files.with_table("parameters", table)

@@ -1,0 +1,78 @@
+"""What a draft problem needs to know about a model in SBML or Antimony."""
+
+import math
+import re
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+
+import libsbml
+
+from semiquant_ext.errors import InputError
+from semiquant_ext.simulation.sbml import flat_document, name_nodes
+from semiquant_ext.tables.sbml import MAX_XML_DEPTH, read_model_ids
+from semiquant_ext.tables.sources import MAX_MODEL_MEGABYTES
+from semiquant_ext.tables.text import read_text
+
+
+@dataclass(frozen=True)
+class Model:
+    sbml: str
+    """Level 3, with every parameter global, so that the tables can name it."""
+    ids: frozenset[str]
+    outputs: frozenset[str]
+    """The ids whose values move in a simulation, or derive from others by a rule."""
+    settable: frozenset[str]
+    """The ids that a condition can give a value."""
+    constants: dict[str, float]
+    """The parameters that hold a plain number, or NaN for none."""
+    used: frozenset[str]
+    """The ids in the model's formulas."""
+
+
+def read_model(path: Path) -> Model:
+    text = read_text(path, MAX_MODEL_MEGABYTES)
+    sbml = text if text.lstrip().startswith("<") else _from_antimony(text, path)
+    sbml = re.sub(r"\A\s*<\?xml\s[^>]*\?>\n?", "", sbml)  # it names the file's former encoding
+    read_model_ids(sbml, str(path))
+    document = flat_document(sbml)
+    model, sbml = document.getModel(), libsbml.writeSBMLToString(document)
+    ids = read_model_ids(sbml, str(path))
+    events = model.getListOfEvents()
+    switched = {a.getVariable() for event in events for a in event.getListOfEventAssignments()}
+    moving = ids.assigned | ids.integrated | switched
+    free = [
+        s for s in model.getListOfSpecies() if not (s.getBoundaryCondition() or s.getConstant())
+    ]
+    reactions = {name for name, kind in ids.kinds.items() if kind == "reaction"}
+    formulas = [e.getMath() for e in model.getListOfAllElements() if hasattr(e, "getMath")]
+    return Model(
+        sbml=sbml,
+        ids=frozenset(ids.kinds),
+        outputs=frozenset(moving | reactions | {species.getId() for species in free}),
+        settable=frozenset(ids.kinds) - ids.assigned - reactions,
+        constants={
+            p.getId(): p.getValue() if p.isSetValue() else math.nan
+            for p in model.getListOfParameters()
+            if p.getId() not in moving and model.getInitialAssignment(p.getId()) is None
+        },
+        used=frozenset(node.getName() for formula in formulas for node in name_nodes(formula)),
+    )
+
+
+def _from_antimony(text: str, path: Path) -> str:
+    import antimony
+
+    # Antimony's parser recurses, and a stack overflow would end the process without a word.
+    depths = accumulate(1 if mark == "(" else -1 for mark in re.findall("[()]", text))
+    if max(depths, default=0) > MAX_XML_DEPTH:
+        raise InputError(
+            f"{path}: the nesting is above the limit of {MAX_XML_DEPTH} levels. Split the formula."
+        )
+    antimony.clearPreviousLoads()
+    antimony.clearDirectories()
+    antimony.addDirectory(str(path.parent))
+    if antimony.loadAntimonyString(text + "\n") < 0:
+        cause = " ".join(antimony.getLastError().split())
+        raise InputError(f"{path}: this is neither SBML nor valid Antimony. {cause}")
+    return antimony.getSBMLString(antimony.getMainModuleName())

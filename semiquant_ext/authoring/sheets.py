@@ -1,0 +1,125 @@
+"""A user's own table of readings, from a text file or an Excel workbook, as cells of text."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from semiquant_ext.errors import InputError
+from semiquant_ext.tables import delimited
+from semiquant_ext.tables.cleaning import build_table, fold, trim
+from semiquant_ext.tables.faults import quote, remedy
+from semiquant_ext.tables.schema import Holds, Schema
+from semiquant_ext.tables.table import Table
+from semiquant_ext.tables.text import read_text
+
+_TIME_UNIT = r"(?:m?s|sec(?:ond)?s?|min(?:ute)?s?|h|hrs?|hours?|d|days?|weeks?|years?)"
+_TIME = re.compile(
+    rf"(?:(?:t|times?|time[ _]?points?)(?:[ _/.]+(?:in )?{_TIME_UNIT}\.?)?"
+    r"|seconds|minutes|hours?|days?)"
+    r"\s*(?:[(\[][^)\]]*[)\]])?",
+    re.IGNORECASE,
+)
+
+
+def read_sheet(path: Path, time: str | None, sheet: str | None) -> tuple[Table, str, str | None]:
+    """The table, the name of its time column, and that of its sheet if it has one."""
+    if path.suffix.casefold() in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise InputError(f"{path}: this kind of workbook is not read. Save it as .xlsx or .csv.")
+    if path.suffix.casefold() in (".xlsx", ".xlsm") and path.is_file():
+        return _read_workbook(path, time, sheet)
+    text = read_text(path, delimited.MAX_TABLE_MEGABYTES)
+    lines = text.split("\n", delimited.MAX_TITLE_LINES + 1)[:-1] or [text]
+    rows = (
+        [
+            trim(cell).strip('"')
+            for cell in re.split("[\t;,|]", line, maxsplit=delimited.MAX_COLUMNS)
+        ]
+        for line in lines
+    )
+    if (found := _find_time(rows, time)) is None:
+        raise _no_time(path, time)
+    return delimited.read_table(path, _schema(found[1])), found[1], None
+
+
+def _schema(time: str) -> Schema:
+    return Schema("readings", 1, {time: Holds.NUMBER}, {}, others=Holds.NUMBER)
+
+
+def _find_time(rows: Iterable[list[str]], wanted: str | None) -> tuple[int, str] | None:
+    """The header's position, and its column of times."""
+    for position, row in enumerate(islice(rows, delimited.MAX_TITLE_LINES + 1)):
+        names = [c for c in row if (fold(c) == fold(wanted) if wanted else _TIME.fullmatch(c))]
+        if names and sum(map(bool, row)) > 1:
+            # T and days may be a species and a condition, where another column says "time".
+            return position, min(names, key=lambda name: (fold(name)[:4] != "time", name == "T"))
+    return None
+
+
+def _no_time(path: Path, wanted: str | None) -> InputError:
+    return InputError(
+        f"{path}: found no header with a column {quote(wanted or 'time')}. Start the table with a "
+        "row of column names, and call one of them time, or name that one with --time."
+    )
+
+
+def _read_workbook(path: Path, time: str | None, sheet: str | None) -> tuple[Table, str, str]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(entry.file_size for entry in archive.infolist())
+        if size > delimited.MAX_TABLE_MEGABYTES * 1_000_000:
+            raise InputError(
+                f"{path}: unpacked, the workbook is above the limit of "
+                f"{delimited.MAX_TABLE_MEGABYTES} MB. Save the readings' sheet as .csv."
+            )
+        with (
+            warnings.catch_warnings(action="ignore"),  # about styles, which are not read
+            closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as workbook,
+        ):
+            pages = {page.title: page for page in workbook.worksheets}
+            if sheet is not None and sheet not in pages:
+                raise InputError(f"{path} has no sheet {quote(sheet)}. {remedy(sheet, pages)}")
+            for title in pages if sheet is None else [sheet]:
+                if found := _find_time(_rows(pages[title], path), time):
+                    rows = list(islice(_rows(pages[title], path), found[0], None))
+                    return (
+                        _table(rows, f"{path}, sheet {quote(title)}, row", *found),
+                        found[1],
+                        title,
+                    )
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, KeyError, ValueError, TypeError, SyntaxError, OSError) as error:
+        raise InputError(f"{path}: cannot read the workbook ({error}). Save it again.") from error
+    raise _no_time(path, time)
+
+
+def _rows(page: Any, path: Path) -> Iterator[list[str]]:
+    # Programs state wrong sizes, and the rows beyond the stated one would be dropped.
+    page.reset_dimensions()
+    width = 1
+    for count, row in enumerate(page.iter_rows(values_only=True), 1):
+        cells = ["" if cell is None else trim(str(cell)) for cell in row]
+        width = max(width, len(cells))
+        if count * width > delimited.MAX_CELLS or count > delimited.MAX_ROWS:
+            raise InputError(
+                f"{path}: the sheet is above the limit of {delimited.MAX_ROWS:,} rows or "
+                f"{delimited.MAX_CELLS:,} cells. Copy the readings to a new workbook."
+            )
+        yield cells
+
+
+def _table(rows: list[list[str]], place: str, skipped: int, time: str) -> Table:
+    width = max(map(len, rows))
+    kept = [index for index, row in enumerate(rows) if any(row)]
+    grid = np.array([rows[i] + [""] * (width - len(rows[i])) for i in kept], object)
+    lines = skipped + 1 + np.array(kept)
+    return build_table(_schema(time), list(grid[0]), grid[1:], place, lines[0], lines[1:])
