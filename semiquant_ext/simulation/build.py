@@ -48,6 +48,7 @@ def build(dynamics: Dynamics, name: str, folder: Path, log: Path) -> None:
             "AMICI needs a C++20 compiler and Python's header files."
         )
     log.unlink()
+    shutil.rmtree(folder / name / "lib", ignore_errors=True)
 
 
 def _search_path() -> str:
