@@ -10,6 +10,9 @@ from benchmark_problems.bench.rates import tally
 from benchmark_problems.bench.records import Record, RecordFile, problem_digest
 from benchmark_problems.bench.tools import Case, Tool, final_values, nominal_point
 
+# Where starts are cheap, a few successes come in seconds and give a needlessly rough rate.
+LEAST_BUDGET_SHARE = 0.1
+
 
 class Arm:
     def __init__(self, out: Path, tool: Tool, case: Case) -> None:
@@ -28,7 +31,8 @@ class Arm:
         while True:
             records = self.records.read()
             done = tally(records)
-            if done.cpu_seconds >= 60 * minutes or done.converged >= enough:
+            share = done.cpu_seconds / (60 * minutes)
+            if share >= 1 or (done.converged >= enough and share >= LEAST_BUDGET_SHARE):
                 return
             if problem is None:
                 problem = self.tool.load(self.case)
