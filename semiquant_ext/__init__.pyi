@@ -1,10 +1,11 @@
 from .api import check_gradient as check_gradient
 from .api import fit as fit
-from .api import init as init
 from .api import load as load
 from .api import load_run as load_run
+from .api import resume as resume
 from .api import simulate as simulate
 from .api import write_report as write_report
+from .authoring.draft import init as init
 from .errors import InputError as InputError
 from .errors import SemiquantError as SemiquantError
 from .examples import write_example as write_example

@@ -10,7 +10,7 @@ import pandas as pd
 import pypesto
 from numpy.typing import ArrayLike
 
-from semiquant_ext.authoring.draft import Draft, check_room, draft_problem
+from semiquant_ext.authoring.draft import check_room
 from semiquant_ext.authoring.editing import with_values
 from semiquant_ext.authoring.synthetic import read_design, synthesise
 from semiquant_ext.errors import InputError, SemiquantError
@@ -24,7 +24,7 @@ from semiquant_ext.report.outputs import write_outputs
 from semiquant_ext.runs.folder import PROBLEM, RunFolder
 from semiquant_ext.runs.tasks import Execution, run_tasks
 from semiquant_ext.search.given import checked_starts, earlier_starts, point_near
-from semiquant_ext.search.identity import identify, restore, standalone_files
+from semiquant_ext.search.identity import identify, restore, search_settings, standalone_files
 from semiquant_ext.search.multistart import gather
 from semiquant_ext.search.space import Region
 from semiquant_ext.search.start import Start
@@ -34,6 +34,7 @@ from semiquant_ext.tables.layout import lay_out
 from semiquant_ext.tables.read import read_study
 from semiquant_ext.tables.settings import read_settings
 from semiquant_ext.tables.sources import load_files
+from semiquant_ext.tables.study import Study
 
 DEFAULT_STARTS = 100
 MAX_STARTS = 1_000_000
@@ -76,7 +77,7 @@ def load(
     simulator
         A registered simulator's name, or its settings with a ``type``. Overrides the files.
     """
-    study = read_study(_source(problem))
+    study = problem if isinstance(problem, Study) else read_study(_source(problem))
     if fix:
         study = read_study(with_values(study, fix, fix=True))
     layout = lay_out(study, read_settings(study, mappings, noise, simulator))
@@ -152,6 +153,7 @@ def fit(
         if not (folder.path / PROBLEM).exists():
             with folder.writing(PROBLEM) as path:
                 standalone_files(problem).write(path)
+        folder.ask_for(count)
         store = folder.store("starts")
         start.prepare()
         # Asking for fewer starts than the folder holds must not drop the others from its results.
@@ -159,6 +161,34 @@ def fit(
         result = gather(problem, outcomes)
         write_outputs(folder, result)
     return _checked(result)
+
+
+def resume(
+    folder: Location,
+    n_starts: int | None = None,
+    workers: int | None = None,
+    *,
+    max_time: float | None = None,
+    start_timeout: float | None = None,
+    scheduler: Any = None,
+    progress: bool = True,
+) -> pypesto.Result:
+    """Finish or extend a run with the problem and settings in its folder. See ``fit``.
+
+    ``n_starts`` counts the finished starts too. By default it is the number last asked for.
+    """
+    run = RunFolder.open(folder)
+    return fit(
+        restore(run),
+        run.asked_for() or None if n_starts is None else n_starts,
+        workers=workers,
+        out=folder,
+        max_time=max_time,
+        start_timeout=start_timeout,
+        scheduler=scheduler,
+        progress=progress,
+        **search_settings(run),
+    )
 
 
 def load_run(folder: Location) -> pypesto.Result:
@@ -184,37 +214,6 @@ def check_gradient(problem: Any, x: ArrayLike | None = None) -> pd.DataFrame:
     problem = _loaded(problem)
     x = checked_starts(problem, point_near(problem, {}) if x is None else x)[0]
     return gradient_frame(problem, x[problem.x_free_indices])
-
-
-def init(
-    model: Location,
-    data: Location,
-    folder: Location,
-    *,
-    data_type: str = "semiquantitative",
-    columns: Mapping[str, str] | None = None,
-    time: str | None = None,
-    sheet: str | None = None,
-) -> Draft:
-    """Write a PEtab problem to edit. Returns its ``path`` and the ``guesses`` that went into it.
-
-    Parameters
-    ----------
-    model
-        An SBML or Antimony file.
-    data
-        A CSV, TSV or Excel table: long, or with one column for each readout.
-    data_type
-        ``"semiquantitative"``, ``"relative"`` or ``"quantitative"``.
-    columns
-        By its name in the table: the formula that a readout measures, or the id that an input sets.
-    time, sheet
-        The column of times and the workbook's sheet, where the guess is wrong.
-    """
-    model, data, folder = (Path(path).expanduser() for path in (model, data, folder))
-    files, guesses = draft_problem(model, data, data_type, columns or {}, time, sheet)
-    check_room(files, folder)
-    return Draft(files.write(folder), tuple(guesses))
 
 
 def simulate(
@@ -262,7 +261,7 @@ def _source(problem: Any) -> Any:
 def _loaded(problem: Any) -> pypesto.Problem:
     if not isinstance(problem, pypesto.Problem):
         return load(problem)
-    if not isinstance(problem.objective, Objective):
+    if type(problem.objective) is not Objective:
         raise InputError("This takes a problem from semiquant_ext's own load or PetabImporter.")
     return problem
 

@@ -1,31 +1,37 @@
 """The hook for pyPESTO's users: this importer in place of theirs, and the script runs unchanged."""
 
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
+import petab.v1
+import petab.v2
 import pypesto
 import pypesto.petab
+from petab.versions import get_major_version
 from pypesto.petab.objective_creator import ObjectiveCreator
 
 from semiquant_ext.errors import InputError, suggest
+from semiquant_ext.examples import locate
 from semiquant_ext.mappings.base import Mapping
 from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.objective.problem import build_objective, build_problem
+from semiquant_ext.objective.solver_settings import SolverSettings
 from semiquant_ext.registry import MAPPINGS
-from semiquant_ext.simulation.protocol import Simulator
+from semiquant_ext.tables.files import ProblemFiles
 from semiquant_ext.tables.layout import lay_out
 from semiquant_ext.tables.read import read_study
+from semiquant_ext.tables.sbml import read_model_ids
 from semiquant_ext.tables.settings import read_settings
 from semiquant_ext.tables.sources import load_files
 from semiquant_ext.tables.study import Study
 
 _SPLINE_OPTIONS = pypesto.C.SPLINE_APPROXIMATION_OPTIONS
 # Options of pyPESTO's own objective that change no value here.
-_WITHOUT_EFFECT = (
-    *("model", "solver", "force_compile", "verbose", "max_sensi_order"),
-    *("guess_steadystate", "fim_for_hess", "amici_reporting"),
-)
+_WITHOUT_EFFECT = ("max_sensi_order", "guess_steadystate", "fim_for_hess", "amici_reporting")
+_PETAB = {1: petab.v1.Problem, 2: petab.v2.Problem}
 
 
 def _spline_of(inner_options: dict[str, Any]) -> Mapping | None:
@@ -39,27 +45,95 @@ def _spline_of(inner_options: dict[str, Any]) -> Mapping | None:
     return MAPPINGS.create({"type": "pypesto_spline", **settings}, "inner_options")
 
 
+class WithoutPriors(Objective):
+    """As in pyPESTO, the priors join an objective only when it becomes a problem."""
+
+    def __init__(self, whole: Objective) -> None:
+        self._layout = layout = whole.evaluator.layout
+        super().__init__(
+            whole.evaluator.changed(layout=replace(layout, priors=None)), whole.options
+        )
+
+    def with_priors(self) -> Objective:
+        return Objective(self.evaluator.changed(layout=self._layout), self.options)
+
+
+@dataclass(frozen=True)
+class Model:
+    """Stands in for the AMICI model, whose own ids are internal: it lists the user's."""
+
+    study: Study
+
+    def get_free_parameter_ids(self) -> tuple[str, ...]:
+        return tuple(parameter.id for parameter in self.study.parameters if parameter.estimate)
+
+    def get_fixed_parameter_ids(self) -> tuple[str, ...]:
+        return tuple(parameter.id for parameter in self.study.parameters if not parameter.estimate)
+
+    def get_observable_ids(self) -> tuple[str, ...]:
+        return tuple(observable.id for observable in self.study.observables)
+
+    def get_state_ids(self) -> tuple[str, ...]:
+        ids = read_model_ids(self.study.files.sbml, self.study.files.model_origin)
+        return tuple(
+            name
+            for name, kind in ids.kinds.items()
+            if name in ids.integrated or (kind == "species" and name not in ids.assigned)
+        )
+
+
+class Solver(SolverSettings):
+    """Stands in for the AMICI solver, and keeps its settings for ``create_objective``."""
+
+    def __init__(self, objective: Objective) -> None:
+        super().__init__(objective)
+        self.objective = objective
+
+
 class Creator(ObjectiveCreator):
     def __init__(self, study: Study, hierarchical: bool, inner_options: dict[str, Any]) -> None:
         self._study, self._hierarchical, self._inner_options = study, hierarchical, inner_options
 
-    def create_model(self, force_compile: bool = False, verbose: bool = True) -> Simulator:
+    def create_model(self, force_compile: bool = False, verbose: bool = True, **_: Any) -> Model:
         """Compile now. The cache is keyed by content, so there is never a need to force it."""
-        simulator = self.create_objective().evaluator.simulator
-        simulator.prepare()
-        return simulator
+        self.create_objective().evaluator.simulator.prepare()
+        return Model(self._study)
+
+    def create_solver(self, model: Model | None = None, verbose: bool = True) -> Solver:
+        return Solver(self.create_objective())
+
+    def create_edatas(self, *_: Any, **__: Any) -> tuple[()]:
+        """None are needed: the readings come from the tables."""
+        return ()
 
     def create_objective(
-        self, inner_options: dict[str, Any] | None = None, n_threads: int = 1, **options: Any
+        self,
+        model: Model | None = None,
+        solver: Solver | None = None,
+        edatas: Sequence[Any] | None = None,
+        force_compile: bool = False,
+        verbose: bool = True,
+        *,
+        inner_options: dict[str, Any] | None = None,
+        n_threads: int = 1,
+        **options: Any,
     ) -> Objective:
         if unknown := [key for key in options if key not in _WITHOUT_EFFECT]:
             valid = ["inner_options", "n_threads", *_WITHOUT_EFFECT]
             raise InputError(*(f"Unknown option {k!r}. {suggest(k, valid)}" for k in unknown))
+        if edatas or not (isinstance(model, Model | None) and isinstance(solver, Solver | None)):
+            raise InputError(
+                "A model, solver or edatas made elsewhere would be ignored. Leave them out, or "
+                "take them from this importer's create_objective_creator()."
+            )
         spline = _spline_of(self._inner_options if inner_options is None else inner_options)
         layout = lay_out(self._study, read_settings(self._study, default_mapping=spline))
         objective = build_objective(layout, self._hierarchical)
-        objective.evaluator = objective.evaluator.changed(threads=n_threads)
-        return objective
+        chosen = (solver.objective if solver else objective).evaluator
+        objective.evaluator = objective.evaluator.changed(
+            threads=n_threads, accuracy=chosen.accuracy, sensitivities=chosen.sensitivities
+        )
+        return objective if layout.priors is None else WithoutPriors(objective)
 
 
 class PetabImporter(pypesto.petab.PetabImporter):
@@ -79,33 +153,52 @@ class PetabImporter(pypesto.petab.PetabImporter):
         hierarchical: bool = False,
         inner_options: dict[str, Any] | None = None,
         simulator_type: str = "amici",
+        simulator: Any = None,
+        rr: Any = None,
         parameter_scales: dict[str, str] | None = None,
     ) -> None:
         self.petab_problem = petab_problem
         self.output_folder, self.model_name = output_folder, model_name
         self.inner_options = dict(inner_options or {})
-        self.simulator_type, self.simulator = simulator_type, None
+        self.simulator_type, self.simulator = simulator_type, simulator
         self.parameter_scales = dict(parameter_scales or {})
         self._hierarchical = hierarchical
         self.validate_inner_options()
 
     @classmethod
     def from_yaml(
-        cls, yaml_config: str | PathLike[str], *arguments: Any, **options: Any
+        cls,
+        yaml_config: str | PathLike[str] | dict[str, Any],
+        output_folder: str | PathLike[str] | None = None,
+        model_name: str | None = None,
+        simulator_type: str = "amici",
+        **options: Any,
     ) -> "PetabImporter":
         """Takes the constructor's options, ``hierarchical`` too."""
-        import petab.v1
-        import petab.v2
+        if isinstance(yaml_config, dict):
+            problem = _PETAB[get_major_version(yaml_config)].from_yaml(yaml_config)
+        else:
+            problem = load_files(locate(yaml_config))
+        return cls(problem, output_folder, model_name, simulator_type=simulator_type, **options)
 
-        version = petab.v1 if load_files(yaml_config).version == 1 else petab.v2
-        return cls(version.Problem.from_yaml(str(yaml_config)), *arguments, **options)
+    @property
+    def petab_problem(self) -> Any:
+        if isinstance(files := self._source, ProblemFiles):
+            # petab misreads tables as spreadsheets save them, so it is given a clean copy.
+            with tempfile.TemporaryDirectory() as folder:
+                self._source = _PETAB[files.version].from_yaml(str(files.write(folder)))
+        return self._source
+
+    @petab_problem.setter
+    def petab_problem(self, problem: Any) -> None:
+        self._source: Any = problem
 
     def validate_inner_options(self) -> None:
         _spline_of(self.inner_options)
 
     def _study(self) -> Study:
         # Read when it is needed: scripts edit the tables of a problem after handing it over.
-        files = load_files(self.petab_problem)
+        files = load_files(self._source)
         if self.parameter_scales:
             table = files.frame("parameters")
             ids = list(table["parameterId"])
@@ -130,20 +223,27 @@ class PetabImporter(pypesto.petab.PetabImporter):
 
     def create_problem(
         self,
-        objective: Objective | None = None,
+        objective: pypesto.ObjectiveBase | None = None,
         x_guesses: Iterable[float] | None = None,
         problem_kwargs: dict[str, Any] | None = None,
         startpoint_kwargs: dict[str, Any] | None = None,
         **options: Any,
     ) -> pypesto.Problem:
         if objective is None:
-            creator = self.create_objective_creator(
-                options.pop("simulator_type", self.simulator_type)
+            self.objective_constructor = self.create_objective_creator(
+                options.pop("simulator_type", self.simulator_type),
+                options.pop("simulator", self.simulator),
             )
-            self.objective_constructor = creator
-            objective = creator.create_objective(**options)
+            objective = self.objective_constructor.create_objective(**options)
         elif not isinstance(objective, Objective):
-            raise InputError("create_problem takes an objective that this importer has made.")
+            if self._hierarchical:
+                raise InputError(
+                    "With hierarchical=True, create_problem takes an objective that this importer "
+                    "has made. Wrap problem.objective afterwards, in a pypesto.Problem of your own."
+                )
+            return super().create_problem(objective, x_guesses, problem_kwargs, startpoint_kwargs)
+        if isinstance(objective, WithoutPriors):
+            objective = objective.with_priors()
         # Compile here, or every worker of an engine would wait for it in its first start.
         objective.evaluator.simulator.prepare()
         arguments = {"x_guesses": x_guesses, **(problem_kwargs or {})}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,38 @@ def check_room(files: ProblemFiles, folder: Path) -> None:
     check_free(folder, ["problem.yaml", "model.xml", *(f"{kind}.tsv" for kind in files.tables)])
 
 
-def draft_problem(
+def init(
+    model: str | PathLike[str],
+    data: str | PathLike[str],
+    folder: str | PathLike[str],
+    *,
+    data_type: str = "semiquantitative",
+    columns: Mapping[str, str] | None = None,
+    time: str | None = None,
+    sheet: str | None = None,
+) -> Draft:
+    """Write a PEtab problem to edit. Returns its ``path`` and the ``guesses`` that went into it.
+
+    Parameters
+    ----------
+    model
+        An SBML or Antimony file.
+    data
+        A CSV, TSV or Excel table: long, or with one column for each readout.
+    data_type
+        ``"semiquantitative"``, ``"relative"`` or ``"quantitative"``.
+    columns
+        By its name in the table: the formula that a readout measures, or the id that an input sets.
+    time, sheet
+        The column of times and the workbook's sheet, where the guess is wrong.
+    """
+    model, data, folder = (Path(path).expanduser() for path in (model, data, folder))
+    files, guesses = _draft_problem(model, data, data_type, columns or {}, time, sheet)
+    check_room(files, folder)
+    return Draft(files.write(folder), tuple(guesses))
+
+
+def _draft_problem(
     model_file: Path,
     data_file: Path,
     data_type: str,

@@ -5,15 +5,19 @@ so that ``--help`` answers at once.
 """
 
 import argparse
+import atexit
+import gc
 import logging
+import re
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from semiquant_ext.cli import check, example, fit, init, report, simulate
+from semiquant_ext.cli import check, example, fit, init, report, resume, simulate
 from semiquant_ext.errors import InputError, SemiquantError
 
-_COMMANDS = (example, init, check, fit, report, simulate)
+_COMMANDS = (example, init, check, fit, resume, report, simulate)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -31,13 +35,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
+    if arguments is None:
+        # The libraries bring half a million objects, which the collector would walk many times
+        # while they load and again at exit. That is a sixth of a short command.
+        gc.set_threshold(30_000)
+        atexit.register(gc.freeze)
     logger, handler = logging.getLogger("semiquant_ext"), logging.StreamHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
         options.run(options)
     except (SemiquantError, OSError) as error:
-        print(f"semiquant: {error}", file=sys.stderr)
+        # Libraries quote a user's text as it is, and a terminal obeys control characters.
+        print(f"semiquant: {_CONTROL.sub('?', str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print("\nsemiquant: interrupted. The same command goes on from here.", file=sys.stderr)

@@ -3,19 +3,18 @@
 Running the same command again finishes an interrupted run, and a larger --starts extends it.
 """
 
-import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import semiquant_ext as sq
 from semiquant_ext.cli.loading import add_problem_arguments, load_problem
+from semiquant_ext.cli.running import add_running_arguments, print_outcome, running_options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_problem_arguments(parser)
     parser.add_argument("--starts", type=int, metavar="N", help="how many starts (default: 100)")
     parser.add_argument("--seed", type=int, default=0, help="of the start points (default: 0)")
-    parser.add_argument("--workers", type=int, metavar="W", help="processes (default: all cores)")
     parser.add_argument(
         "--out", metavar="RUN", help="the run folder (default: the problem's name with _run)"
     )
@@ -25,17 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="RUN",
         help="start from an earlier run's best fits; a larger --starts adds random ones",
     )
-    parser.add_argument(
-        "--max-time", type=float, metavar="SECONDS", help="end with the starts finished by then"
-    )
-    parser.add_argument(
-        "--start-timeout",
-        type=float,
-        metavar="SECONDS",
-        help="fail a start that takes longer (default: after 10 minutes in one simulation)",
-    )
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
-    parser.add_argument("--quiet", action="store_true", help="show no progress bar")
+    add_running_arguments(parser)
 
 
 def run(options: Namespace) -> None:
@@ -45,26 +34,8 @@ def run(options: Namespace) -> None:
         problem,
         options.starts,
         options.seed,
-        options.workers,
-        out,
+        out=out,
         start_from=options.start_from,
-        max_time=options.max_time,
-        start_timeout=options.start_timeout,
-        scheduler=options.scheduler,
-        progress=not options.quiet,
+        **running_options(options),
     )
-    summary = json.loads((out / "summary.json").read_text(encoding="utf-8"))
-    if not summary["starts"]:
-        print("No start finished in time. The same command goes on from here.")
-        return
-    failed = sum(start["objective"] is None for start in summary["starts"])
-    print(
-        f"Best objective {summary['objective']:.4f}, negative log-likelihood {summary['nll']:.4f}"
-    )
-    print(
-        f"{summary['n_converged']} of {len(summary['starts'])} starts converged"
-        + (f", {failed} failed" if failed else "")
-    )
-    for note in summary["notes"]:
-        print(f"Note: {note}")
-    print(f"Report: {(out / 'report.html').resolve()}")
+    print_outcome(out)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import semiquant_ext as sq
 from semiquant_ext.errors import InputError
+from semiquant_ext.examples import locate
 
 if TYPE_CHECKING:
     from pypesto import Problem
@@ -45,10 +46,16 @@ def add_problem_arguments(parser: ArgumentParser) -> None:
 
 
 def load_problem(options: Namespace) -> "Problem":
+    from semiquant_ext.tables.read import read_study
+
+    mappings = dict(_described(text, "--mapping") for text in options.mapping)
+    fix = assignments(options.fix, "--fix")
+    # Faults in the files are reported before pyPESTO and AMICI spend their seconds on loading.
+    study = read_study(locate(options.problem))
     return sq.load(
-        options.problem,
-        dict(_described(text, "--mapping") for text in options.mapping),
-        fix=assignments(options.fix, "--fix"),
+        study,
+        mappings,
+        fix=fix,
         hierarchical=not options.joint,
         inner_solver=options.inner_solver,
     )

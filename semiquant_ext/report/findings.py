@@ -20,6 +20,7 @@ _NEAR_BOUND = 1e-3  # a share of the bound's own size
 _STRAIGHT = 0.03  # a share of the mapping's rise
 # Heavy-tailed noise has residuals of more than one scale: those of Laplace noise have 1.4.
 _TAIL_ALLOWANCE = 1.5
+_FINISH = "Finish the run with the same command, or with semiquant resume."
 
 
 class Answer(NamedTuple):
@@ -34,6 +35,7 @@ class Answer(NamedTuple):
 class Estimate:
     id: str
     value: float
+    nominal: float
     lower: float
     upper: float
     place: Literal["outer", "inner", "fixed"]
@@ -69,6 +71,7 @@ def estimates(fit: BestFit) -> list[Estimate]:
         Estimate(
             p.id,
             values[p.id],
+            p.nominal,
             region.lower[slot],
             region.upper[slot],
             "inner" if p.id in best.inner_parameters else "outer" if slot in free else "fixed",
@@ -120,12 +123,11 @@ def shape(mapping: FittedMapping) -> str:
     return f"{name}, up to {bend:.0%} of its rise from a line"
 
 
-def convergence(result: pypesto.Result) -> Answer:
+def convergence(result: pypesto.Result, unfinished: int) -> Answer:
     question, starts = "Did it converge?", result.optimize_result.list
     failed = [start for start in starts if not np.isfinite(start.fval)]
     if not starts:
-        advice = "Run the same command again, with more time: it goes on from here."
-        return Answer(question, "bad", "No start has finished", "There is no fit yet.", (advice,))
+        return Answer(question, "bad", "No start has finished", "There is no fit yet.", (_FINISH,))
     check = (
         "Check that the model can be simulated within the parameters' bounds, and that noise "
         "formulas and log-transformed observables stay positive."
@@ -139,10 +141,13 @@ def convergence(result: pypesto.Result) -> Answer:
         f"{converged} of {len(starts)} starts ended in the best fit's 95% confidence region "
         f"(within {margin:.3g}), and {repeats} at its very objective."
         + (f" {len(failed)} failed." if failed else "")
+        + (f" {unfinished} more have not finished." if unfinished else "")
     )
     remedies = [check] if 2 * len(failed) > len(starts) else []
     enough = converged >= _ENOUGH_CONVERGED
-    if not enough or repeats == 1:
+    if unfinished:
+        remedies.append(_FINISH)
+    elif not enough or repeats == 1:
         remedies.append(
             f"Extend the run with --starts {max(20, 4 * len(starts))}. Finished starts are kept, "
             "and a better fit may turn up."

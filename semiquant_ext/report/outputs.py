@@ -11,13 +11,14 @@ from semiquant_ext.runs.folder import RunFolder
 
 
 def write_outputs(folder: RunFolder, result: pypesto.Result) -> None:
-    best = explain_best(result)
+    best, asked = explain_best(result), folder.asked_for()
+    unfinished = max(0, asked - sum(int(s.id) < asked for s in result.optimize_result.list))
     if best is not None:
         folder.write_table("parameters.tsv", parameter_frame(result.problem, best))
         folder.write_table("fitted_values.tsv", fitted_frame(result.problem, best))
         folder.write_table("mappings.tsv", mapping_frame(best))
     with folder.writing("result.h5") as path:
         write_result(result, str(path), overwrite=True, optimize=True)
-    folder.write_json("summary.json", summarise(result, best))
+    folder.write_json("summary.json", summarise(result, best, unfinished))
     with folder.writing("report.html") as path:
-        path.write_text(render_page(result, best), encoding="utf-8")
+        path.write_text(render_page(result, best, unfinished), encoding="utf-8")

@@ -44,10 +44,10 @@ class Section(NamedTuple):
     panels: list[Panel]
 
 
-def render_page(result: pypesto.Result, best: Explanation | None) -> str:
+def render_page(result: pypesto.Result, best: Explanation | None, unfinished: int) -> str:
     """``best`` is None if no start gave a fit."""
     study = result.problem.objective.evaluator.layout.study
-    answers = [findings.convergence(result)]
+    answers = [findings.convergence(result, unfinished)]
     content: dict[str, Any] = {"best": best, "sections": []}
     if best is not None:
         fit = BestFit(result.problem, best)

@@ -10,7 +10,7 @@ from semiquant_ext.runs.folder import FORMAT_VERSION
 from semiquant_ext.search.multistart import count_converged
 
 
-def summarise(result: pypesto.Result, best: Explanation | None) -> dict[str, Any]:
+def summarise(result: pypesto.Result, best: Explanation | None, unfinished: int) -> dict[str, Any]:
     """``best`` is None if no start gave a fit."""
     starts = sorted(result.optimize_result.list, key=lambda start: int(start.id))
     return {
@@ -20,6 +20,7 @@ def summarise(result: pypesto.Result, best: Explanation | None) -> dict[str, Any
         "parameters": best.parameters if best else {},
         "inner_parameters": best.inner_parameters if best else {},
         "n_converged": count_converged(result),
+        "n_unfinished": unfinished,
         "notes": list(best.notes) if best else [],
         "starts": [
             {

@@ -1,6 +1,7 @@
 """The run folder: claimed by one command at a time, and changed only by atomic renames."""
 
 import errno
+import json
 import logging
 import os
 import shutil
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 PROBLEM = "problem"
 """The subfolder with the run's own copy of its problem."""
 
+_GOAL = "goal.json"
 _LOCK = ".semiquant.lock"
 _SCRATCH = ".semiquant.tmp"
 _LOCK_PATIENCE = 1.0  # seconds; the workers of a killed command hold its lock until they are gone
@@ -83,6 +85,19 @@ class RunFolder:
         folder = Path(path).expanduser()
         return cls(folder, Manifest.read(folder))
 
+    def ask_for(self, n_starts: int) -> None:
+        """Note how many starts the run is meant to have, for whoever resumes it."""
+        if n_starts != self.asked_for():
+            self.write_json(_GOAL, {"starts": n_starts})
+
+    def asked_for(self) -> int:
+        """The number of starts last asked for, or 0 if that is not known."""
+        with suppress(OSError, ValueError, RecursionError):
+            match json.loads((self._root / _GOAL).read_bytes()):
+                case {"starts": int(n_starts)}:
+                    return n_starts
+        return 0
+
     def store(self, name: str) -> TaskStore:
         """The finished tasks of one kind, such as "starts"."""
         where = f"tasks/{name}"
@@ -122,6 +137,7 @@ class RunFolder:
         shutil.rmtree(self._root / PROBLEM, ignore_errors=True)
         shutil.rmtree(self._root / _SCRATCH, ignore_errors=True)
         with suppress(OSError):
+            (self._root / _GOAL).unlink(missing_ok=True)
             (self._root / MANIFEST).unlink()
             (self._root / _LOCK).unlink()
             if not keep_folder:

@@ -1,6 +1,5 @@
 """What makes two fits the same fit, in JSON, and the way back from that to a problem."""
 
-import hashlib
 from dataclasses import asdict
 from typing import Any
 
@@ -34,11 +33,17 @@ def identify(problem: Problem, seed: int, given: Floats) -> dict[str, Any]:
         "problem": _digests(files),
         **files.extension,
         **objective.options,
+        "sensitivities": objective.evaluator.sensitivities,
         "accuracy": asdict(objective.evaluator.accuracy),
         **_edits(problem),
         "seed": seed,
-        "given_starts": hashlib.sha256(given.tobytes()).hexdigest() if len(given) else None,
+        "startpoints": given.tolist() or None,
     }
+
+
+def search_settings(run: RunFolder) -> dict[str, Any]:
+    """The arguments of ``fit`` that a run's identity holds beside its problem."""
+    return {name: run.identity.get(name) for name in ("seed", "startpoints")}
 
 
 def _edits(problem: Problem) -> dict[str, Any]:
@@ -94,6 +99,7 @@ def _rebuilt(study: Study, identity: dict[str, Any]) -> Problem:
         lay_out(study, read_settings(study)),
         identity["hierarchical"],
         identity["inner_solver"],
+        identity["sensitivities"],
         accuracy=Accuracy(**identity["accuracy"]),
     )
     problem = build_problem(objective)

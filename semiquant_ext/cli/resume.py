@@ -1,0 +1,20 @@
+"""Finish or extend a run from its folder alone, with the problem and settings that it holds."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import semiquant_ext as sq
+from semiquant_ext.cli.running import add_running_arguments, print_outcome, running_options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="RUN", help="a run folder")
+    parser.add_argument(
+        "--starts", type=int, metavar="N", help="how many in all (default: as last asked for)"
+    )
+    add_running_arguments(parser)
+
+
+def run(options: Namespace) -> None:
+    sq.resume(options.folder, options.starts, **running_options(options))
+    print_outcome(Path(options.folder).expanduser())

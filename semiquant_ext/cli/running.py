@@ -1,0 +1,49 @@
+"""The arguments that say where and how long starts run, and what is printed after them."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+
+def add_running_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--workers", type=int, metavar="W", help="processes (default: all cores)")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
+    parser.add_argument(
+        "--max-time", type=float, metavar="SECONDS", help="end with the starts finished by then"
+    )
+    parser.add_argument(
+        "--start-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="fail a start that takes longer (default: after 10 minutes in one simulation)",
+    )
+    parser.add_argument("--quiet", action="store_true", help="show no progress bar")
+
+
+def running_options(options: Namespace) -> dict[str, Any]:
+    names = ("workers", "scheduler", "max_time", "start_timeout")
+    return {name: getattr(options, name) for name in names} | {"progress": not options.quiet}
+
+
+def print_outcome(run: Path) -> None:
+    summary = json.loads((run / "summary.json").read_text(encoding="utf-8"))
+    starts = summary["starts"]
+    if summary["objective"] is not None:
+        failed = sum(start["objective"] is None for start in starts)
+        print(
+            f"Best objective {summary['objective']:.4f}, "
+            f"negative log-likelihood {summary['nll']:.4f}"
+        )
+        print(
+            f"{summary['n_converged']} of {len(starts)} starts converged"
+            + (f", {failed} failed" if failed else "")
+        )
+    if summary["n_unfinished"]:
+        print(
+            f"The time ran out with {summary['n_unfinished']} start(s) to go. "
+            "The same command goes on from here."
+        )
+    for note in summary["notes"]:
+        print(f"Note: {note}")
+    print(f"Report: {(run / 'report.html').resolve()}")
