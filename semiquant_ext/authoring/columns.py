@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -83,7 +84,9 @@ class _Reader:
         origin = rows.pop("row").to_numpy(int)
         needed = np.isin(np.arange(len(self.table)), origin)
         rows["time"] = self._numbers(self.time, needed, required=True, infinite=True)[origin]
-        rows["label"] = self.table[label][origin] if label else ""
+        if label:
+            self._require(label, needed)
+            rows["label"] = (self.table[label][origin] + " " + rows["label"]).str.strip()
         values = {i: self._numbers(n, needed, required=True)[origin] for i, n in inputs.items()}
         self.faults.add_each(
             np.unique(origin[rows["time"] < 0]).tolist(),
@@ -115,39 +118,52 @@ class _Reader:
         self.guesses.append(
             f"Each row is one reading: {quote(values)} of the readout in {quote(names)}."
         )
+        self._require(names, self.table[values] != "")
         formulas = {name: self._formula(name) for name in pd.unique(self.table[names])}
         self.guesses += [
             f"Left out the rows of {quote(name)}: it matches nothing in the model. Give its "
             f"formula with --column {quote(name + '=FORMULA')}."
             for name, formula in formulas.items()
-            if formula is None
+            if name and formula is None
         ]
         formula = convert(self.table[names], formulas.__getitem__)
-        return self._rows(formula, self.table[names], values, errors)
+        rows = self._rows(formula, self.table[names], values, errors)
+        return rows.assign(label=rows["name"].map(_labels(formulas)))
 
     def _wide(self) -> pd.DataFrame:
-        readouts, errors = {}, {}
+        readouts: dict[str, str | None] = {}
+        errors = {}  # by the name of their readout
         for name in self.open:
             plain = _UNIT.sub("", name)
             if self._id(plain) is None and name not in self.meanings:
                 if self._initial(plain):
                     continue
                 if found := _ERROR_OF.fullmatch(plain):
-                    errors[self._formula(found[1] or found[2])] = name
+                    errors[(found[1] or found[2]) + name[len(plain) :]] = name
                     continue
             formula = self._formula(name)
             if formula and (formula in self.model.outputs or formula not in self.model.ids):
                 readouts[name] = formula
-        if len(set(readouts.values())) == 1 and (shared := self._find(_ERRORS)):
-            errors[next(iter(readouts.values()))] = shared
+        shared = self._find(_ERRORS) if len(set(readouts.values())) == 1 else None
+        measured = {column: self._formula(name) for name, column in errors.items()}
         self.guesses.append("Each readout has its own column.")
         parts = [self._rows(repeat("", 0), repeat("", 0), "", "")]
         for name, formula in readouts.items():
-            error = errors.get(formula, "")
+            alike = [column for column in measured if measured[column] == formula]
+            error = errors.get(name) or (alike[0] if len(alike) == 1 else shared) or ""
             self.open = [column for column in self.open if column not in (name, error)]
             count = len(self.table)
             parts.append(self._rows(repeat(formula, count), repeat(name, count), name, error))
-        return pd.concat(parts)
+        rows = pd.concat(parts, ignore_index=True)
+        return rows.assign(label=rows["name"].map(_labels(readouts)))
+
+    def _require(self, column: str, needed: Bools) -> None:
+        """A blank may stand for the cell above it, as under merged cells, or for none."""
+        self.faults.add_each(
+            np.flatnonzero(needed & (self.table[column] == "")).tolist(),
+            self.table.origin,
+            lambda _: f"the column {quote(column)} is blank. Fill it in on every row.",
+        )
 
     def _rows(self, formula: Cells, name: Cells, values: str, errors: str) -> pd.DataFrame:
         rows = np.flatnonzero(pd.notna(formula))
@@ -226,6 +242,30 @@ class _Reader:
             ),
         )
         return numbers
+
+
+def _labels(formulas: Mapping[str, str | None]) -> dict[str, str]:
+    """What tells apart the names of one readout, as in B (10 nM) and B (50 nM), or B_10 and B_50.
+
+    Replicates, which are numbered 1, 2, 3 or say that they are, have no label.
+    """
+    by_formula: dict[str | None, list[str]] = {}
+    for name, formula in formulas.items():
+        by_formula.setdefault(formula, []).append(name)
+    labels = {}
+    for names in by_formula.values():
+        parts = []
+        for name in names:
+            plain = _UNIT.sub("", name)
+            stem = _REPLICATE.sub("", plain)
+            number = plain[len(stem) :].strip(" _.#-")
+            if not number.isdecimal() or float(number) <= 2 * len(names):
+                number = ""
+            parts.append((stem.casefold(), number, name[len(plain) :].strip(" ()[]")))
+        differs = [len(set(texts)) > 1 for texts in zip(*parts, strict=True)]
+        for name, texts in zip(names, parts, strict=True):
+            labels[name] = " ".join(filter(None, compress(texts, differs)))
+    return labels
 
 
 def _number(cell: str, infinite: bool) -> float:

@@ -23,8 +23,10 @@ from semiquant_ext.tables.manifest import DEFAULT_MODEL_ID
 from semiquant_ext.tables.read import read_study
 from semiquant_ext.tables.schema import SCHEMAS
 
-# The fewest readings that leave something over for the model, once the mapping is fitted.
-_FEWEST_READINGS = {"semiquantitative": 8, "relative": 4, "quantitative": 0}
+_DATA_TYPES = ("semiquantitative", "relative", "quantitative")
+# The fewest readings that leave something over for the model, once these are fitted.
+_FEWEST_FOR_A_SPLINE = 8
+_FEWEST_FOR_AN_OFFSET = 4
 _BOUND_FACTOR = 100.0
 
 
@@ -80,8 +82,8 @@ def _draft_problem(
     sheet: str | None,
 ) -> tuple[ProblemFiles, list[str]]:
     """The checked files, and the guesses."""
-    if data_type not in _FEWEST_READINGS:
-        raise InputError(f"Unknown data type {data_type!r}. {suggest(data_type, _FEWEST_READINGS)}")
+    if data_type not in _DATA_TYPES:
+        raise InputError(f"Unknown data type {data_type!r}. {suggest(data_type, _DATA_TYPES)}")
     model = read_model(model_file)
     table, time, sheet = read_sheet(data_file, time, sheet)
     readings = list_readings(table, time, model, meanings)
@@ -167,8 +169,8 @@ class _Drafter:
         names, readings = pd.unique(rows["name"]), rows["reading"]
         stem = formula if ID.fullmatch(formula) else names[0]
         name = self._new_id("obs", stem)
-        most = min(_FEWEST_READINGS[wanted], len(rows))
-        data_type = next(kind for kind, fewest in _FEWEST_READINGS.items() if fewest <= most)
+        too_few = wanted == "semiquantitative" and len(rows) < _FEWEST_FOR_A_SPLINE
+        data_type = "relative" if too_few else wanted
         observable = {
             "observableId": name,
             "observableFormula": formula,
@@ -178,11 +180,13 @@ class _Drafter:
         if data_type == "semiquantitative":
             columns["measurementType"] = data_type
         elif data_type == "relative":
-            scale, offset = (f"observableParameter{i}_{name}" for i in (1, 2))
-            observable["observableFormula"] = f"{scale} * ({formula}) + {offset}"
-            columns["observableParameters"] = (
-                f"{self._inner('scaling', stem, 1, 0)};{self._inner('offset', stem, 0, -np.inf)}"
-            )
+            observable["observableFormula"] = f"observableParameter1_{name} * ({formula})"
+            overrides = [self._inner("scaling", stem, 1, 0)]
+            if len(rows) >= _FEWEST_FOR_AN_OFFSET:
+                observable["observableFormula"] += f" + observableParameter2_{name}"
+                overrides.append(self._inner("offset", stem, 0, -np.inf))
+            columns["observableParameters"] = ";".join(overrides)
+            data_type += ", with a scale" + (" and an offset" if overrides[1:] else "")
         if (rows["error"] > 0).all():
             columns["noiseParameters"], noise = rows["error"], "known noise"
         else:
@@ -194,7 +198,7 @@ class _Drafter:
         self.guesses.append(
             f"Observable {name} = {formula}: {len(rows)} readings from "
             f"{', '.join(map(quote, names))}; {data_type}"
-            + ("" if data_type == wanted else f" (too few to be {wanted})")
+            + (" (too few readings for a spline)" if too_few else "")
             + f"; {noise}."
         )
         return observable, columns

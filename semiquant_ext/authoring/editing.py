@@ -25,7 +25,9 @@ def with_values(study: Study, values: Mapping[str, Any], *, fix: bool) -> Proble
                 for name in unknown
             )
         )
-    cells = {name: repr(float(real_number(name, value))) for name, value in values.items()}
+    numbers = {name: float(real_number(name, value)) for name, value in values.items()}
+    _check_effect(study, numbers)
+    cells = {name: repr(number) for name, number in numbers.items()}
     no = FLAGS[files.version][0]
     added = [
         {"parameterId": name, "parameterScale": "lin", "estimate": no}
@@ -39,3 +41,20 @@ def with_values(study: Study, values: Mapping[str, Any], *, fix: bool) -> Proble
     if fix:
         table.loc[new.notna(), "estimate"] = no
     return files.with_table("parameters", table)
+
+
+def _check_effect(study: Study, numbers: dict[str, float]) -> None:
+    scales = {parameter.id: parameter.scale for parameter in study.parameters}
+    changed = {name for e in study.experiments for period in e.periods for name in period.changes}
+    faults = [
+        f"{name} is on {scales[name]} scale and cannot be {number:g}. Give the value itself, "
+        "not its logarithm."
+        for name, number in numbers.items()
+        if number < 0 and scales.get(name, "lin") != "lin"
+    ] + [
+        f"{name} is set by the conditions, which would override this value. Change it there."
+        for name in numbers
+        if name in changed and name not in scales
+    ]
+    if faults:
+        raise InputError(*faults)

@@ -10,6 +10,7 @@ import libsbml
 
 from semiquant_ext.errors import InputError
 from semiquant_ext.simulation.sbml import flat_document, name_nodes
+from semiquant_ext.tables.formulas import MAX_FORMULA_LENGTH
 from semiquant_ext.tables.sbml import MAX_XML_DEPTH, read_model_ids
 from semiquant_ext.tables.sources import MAX_MODEL_MEGABYTES
 from semiquant_ext.tables.text import read_text
@@ -68,6 +69,11 @@ def _from_antimony(text: str, path: Path) -> str:
     if max(depths, default=0) > MAX_XML_DEPTH:
         raise InputError(
             f"{path}: the nesting is above the limit of {MAX_XML_DEPTH} levels. Split the formula."
+        )
+    # Its time grows with the square of a formula's length.
+    if max(map(len, re.split(r"[;\n]", text.replace("\\\n", "")))) > MAX_FORMULA_LENGTH:
+        raise InputError(
+            f"{path}: a statement is above the limit of {MAX_FORMULA_LENGTH:,} characters. Split it."
         )
     antimony.clearPreviousLoads()
     antimony.clearDirectories()

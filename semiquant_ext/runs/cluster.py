@@ -38,7 +38,7 @@ def run_on_cluster(
 ) -> Generator[tuple[int, Outcome], None, None]:
     """Yield tasks as they finish, until `deadline` on the monotonic clock."""
     packed = pack(job)
-    with _connect(scheduler) as client:
+    with connect(scheduler) as client:
         try:
             # Dask rebuilds a task's result, unlike scattered data, when its holders are gone.
             with warnings.catch_warnings():
@@ -92,7 +92,7 @@ def _dispatch(
 
 
 @contextmanager
-def _connect(scheduler: Any) -> Iterator[Any]:
+def connect(scheduler: Any) -> Iterator[Any]:
     """A client. The caller's own stays open."""
     if isinstance(scheduler, distributed.Client):
         if scheduler.status != "running":

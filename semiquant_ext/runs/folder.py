@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import shutil
-import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -110,15 +110,14 @@ class RunFolder:
         with self.locked():
             try:
                 (self._root / _SCRATCH).mkdir(exist_ok=True)
-                with tempfile.TemporaryDirectory(dir=self._root / _SCRATCH) as scratch:
-                    draft = Path(scratch, target.name)
-                    yield draft
-                    for path in [draft, *draft.rglob("*")] if draft.is_dir() else [draft]:
-                        _flush(path)
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    if draft.is_dir() and target.exists():  # no rename replaces a full folder
-                        target.replace(f"{draft}.old")
-                    draft.replace(target)
+                draft = self._root / _SCRATCH / f"{uuid.uuid4().hex}.{target.name}"
+                yield draft
+                for path in [draft, *draft.rglob("*")] if draft.is_dir() else [draft]:
+                    _flush(path)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if draft.is_dir() and target.exists():  # no rename replaces a full folder
+                    target.replace(f"{draft}.old")
+                draft.replace(target)
             except OSError as error:
                 raise self._unwritable(error) from error
 

@@ -56,6 +56,11 @@ class Execution:
         for name, seconds in ("max_time", self.max_time), ("task_timeout", self.task_timeout):
             if seconds is not None and not (isinstance(seconds, Real) and float(seconds) > 0):
                 raise InputError(f"{name} is {seconds!r}. Give a positive number of seconds.")
+        if self.scheduler is not None:
+            from semiquant_ext.runs.cluster import connect
+
+            with connect(self.scheduler):  # a wrong address shows before a model is compiled
+                pass
 
 
 def run_tasks(
