@@ -11,6 +11,7 @@ import pandas as pd
 
 from semiquant_ext.arrays import Bools, Floats
 from semiquant_ext.authoring.model import Model
+from semiquant_ext.authoring.sheets import TIME_UNIT
 from semiquant_ext.errors import InputError
 from semiquant_ext.tables.cleaning import fold
 from semiquant_ext.tables.faults import Faults, quote, remedy
@@ -31,6 +32,7 @@ _LABELS = (
     *("treatment", "group"),
 )
 _ERRORS = ("sd", "std", "stdev", "sigma", "sem", "se", "error", "err", "noise", "noiseparameters")
+_SUMMARIES = ("total", "sum", "mean", "average")  # a spreadsheet's, unless spelt as in the model
 _MISSING = ("", "na", "nan", "none", "null")
 _UNIT = re.compile(r"(?<=\S)(?: \([^()]*\)| ?\[[^\[\]]*\])$")
 _REPLICATE = re.compile(r"[ _.#-]+(?:(?:r|rep|replicate)[ _]?)?\d+$|[ _]mean$", re.IGNORECASE)
@@ -56,13 +58,18 @@ def list_readings(table: Table, time: str, model: Model, meanings: Mapping[str, 
 
 class _Reader:
     def __init__(self, table: Table, time: str, model: Model, meanings: Mapping[str, str]) -> None:
+        self.guesses: list[str] = []
+        if len(table) and re.fullmatch(rf"[(\[]?{TIME_UNIT}[)\]]?", table[time][0], re.I):
+            self.guesses.append(f"Left out {table.origin(0)}, which holds units.")
+            columns = {name: cells[1:] for name, cells in table.columns.items()}
+            table = Table(table.schema, columns, table.places[1:], table.lines[1:])
         self.table, self.time, self.model, self.meanings = table, time, model, meanings
         self.open = [name for name in table.columns if name != time and any(table[name])]
-        self.guesses: list[str] = []
         self.faults = Faults()
         self.explained: set[str] = set()
         by_case = pd.Series(sorted(model.ids), [i.casefold() for i in sorted(model.ids)], object)
-        self.by_case = by_case[~by_case.index.duplicated(keep=False)].to_dict()
+        doubtful = by_case.index.duplicated(keep=False) | by_case.index.isin(_SUMMARIES)
+        self.by_case = by_case[~doubtful].to_dict()
 
     def read(self) -> Readings:
         label = self._take(_LABELS)

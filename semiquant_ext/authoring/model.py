@@ -73,7 +73,8 @@ def _from_antimony(text: str, path: Path) -> str:
     # Its time grows with the square of a formula's length.
     if max(map(len, re.split(r"[;\n]", text.replace("\\\n", "")))) > MAX_FORMULA_LENGTH:
         raise InputError(
-            f"{path}: a statement is above the limit of {MAX_FORMULA_LENGTH:,} characters. Split it."
+            f"{path}: a statement is above the limit of {MAX_FORMULA_LENGTH:,} characters. "
+            "Split it."
         )
     antimony.clearPreviousLoads()
     antimony.clearDirectories()

@@ -19,9 +19,9 @@ from semiquant_ext.tables.schema import Holds, Schema
 from semiquant_ext.tables.table import Table
 from semiquant_ext.tables.text import read_text
 
-_TIME_UNIT = r"(?:m?s|sec(?:ond)?s?|min(?:ute)?s?|h|hrs?|hours?|d|days?|weeks?|years?)"
+TIME_UNIT = r"(?:m?s|sec(?:ond)?s?|min(?:ute)?s?|h|hrs?|hours?|d|days?|weeks?|years?)"
 _TIME = re.compile(
-    rf"(?:(?:t|times?|time[ _]?points?)(?:[ _/.]+(?:in )?{_TIME_UNIT}\.?)?"
+    rf"(?:(?:t|times?|time[ _]?points?)(?:[ _/.]+(?:in )?{TIME_UNIT}\.?)?"
     r"|seconds|minutes|hours?|days?)"
     r"\s*(?:[(\[][^)\]]*[)\]])?",
     re.IGNORECASE,

@@ -66,13 +66,16 @@ def readings(written):
 
 
 @pytest.mark.parametrize("rows", [WIDE, LONG], ids=["wide", "long"])
-@pytest.mark.parametrize("form", ["csv", "tsv", "european", "titled", "xlsx"])
+@pytest.mark.parametrize("form", ["csv", "tsv", "european", "titled", "units", "xlsx"])
 def test_every_form_gives_the_same_readings(tmp_path, rows, form):
     data = {
         "csv": as_text(rows),
         "tsv": as_text(rows, "\t") + "\n",
         "european": "\ufeff" + as_text(rows, ";").replace(".", ","),
         "titled": "Time course, plate 3\n\n" + as_text(rows),
+        "units": as_text(
+            [rows[0], ["(min)" if c[0] in "Tt" else "nM" for c in rows[0]], *rows[1:]]
+        ),
         "xlsx": save_workbook(tmp_path / "d.xlsx", notes=[["by hand"]], data=[["Plate 3"], *rows]),
     }[form]
     assert readings(draft(tmp_path, data, data_type="quantitative")) == READINGS

@@ -29,7 +29,8 @@ def test_a_run_survives_each_kind_of_stop(launch, tmp_path):
         os.killpg(program.pid, number)
         assert "Traceback" not in program.communicate()[1]
         assert program.returncode == status
-        assert kept.items() <= (kept := finished(run)).items()
+        assert kept.items() <= finished(run).items()
+        kept = finished(run)
 
     count = max(int(name.stem) for name in kept) + 2
     assert launch(f"{FIT} {count}").wait() == 0

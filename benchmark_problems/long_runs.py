@@ -1,0 +1,90 @@
+"""What long runs cost and survive: python -m benchmark_problems.long_runs {kills,overhead}."""
+
+import argparse
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import semiquant_ext as sq
+
+KILLS = 20
+STARTS = 150
+
+
+def kills(folder: Path) -> None:
+    """Kills ``semiquant fit t1`` at random moments, and compares it with an unbroken run."""
+
+    def launch(run: str, workers: int) -> subprocess.Popen[bytes]:
+        options = f"-m semiquant_ext fit t1 --starts {STARTS} --workers {workers} --quiet --out"
+        command = [sys.executable, *options.split(), str(folder / run)]
+        return subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True)
+
+    def finished() -> dict[str, bytes]:
+        return {path.name: path.read_bytes() for path in folder.glob("broken/tasks/starts/*")}
+
+    chance, kept, lost = random.Random(0), finished(), 0
+    for _ in range(KILLS):
+        program = launch("broken", chance.choice([1, 2]))
+        # The clock runs from the taking of the folder: a kill during the imports shows nothing.
+        lock = (folder / "broken/.semiquant.lock").resolve()
+        while lock not in (Path(file.path) for file in psutil.Process(program.pid).open_files()):
+            time.sleep(0.01)
+        time.sleep(chance.uniform(0, 0.8))
+        chance.choice([os.kill, os.killpg])(program.pid, signal.SIGKILL)
+        print(f"exit status {program.wait()} with {len(finished())} starts stored", flush=True)
+        lost += len(kept.items() - finished().items())
+        kept = finished()
+    results = []
+    for run in ("broken", "unbroken"):
+        launch(run, 2).wait()
+        starts = sq.load_run(folder / run).optimize_result.list
+        results.append({start.id: (start.fval, np.array(start.x).tobytes()) for start in starts})
+    equal = len(results[0].items() & results[1].items())
+    print(f"{KILLS} kills lost {lost} starts; {equal} of {STARTS} equal an unbroken run's")
+
+
+def _cheap_run(n_starts: int, folder: Path) -> None:
+    """Every start begins at the optimum of t1 with one free parameter."""
+    problem = sq.load("t1", fix={"km_on": 0.4, "vmax_off": 0.25, "km_off": 0.3})
+    best = sq.fit(problem, 2, workers=1, out=folder / "warm", progress=False).optimize_result[0]
+    points, begin = np.tile(best.x, (n_starts, 1)), sum(os.times()[:4])
+    result = sq.fit(problem, workers=2, out=folder / "run", startpoints=points, progress=False)
+    total, inside = sum(os.times()[:4]) - begin, sum(result.optimize_result.time)
+    print(
+        f"{n_starts} starts: {1e3 * inside / n_starts:.1f} ms in each, and "
+        f"{1e3 * (total - inside) / n_starts:.1f} ms of overhead"
+    )
+
+
+def overhead(folder: Path) -> None:
+    """CPU time outside the starts, results and report included, and a worker's own memory."""
+    for n_starts in (1_000, 10_000):
+        here = folder / str(n_starts)
+        program = get_context("spawn").Process(target=_cheap_run, args=(n_starts, here))
+        program.start()
+        memory = {}
+        for mark in (n_starts // 10, n_starts * 9 // 10):
+            while program.is_alive() and not (here / f"run/tasks/starts/{mark}.json").exists():
+                time.sleep(0.02)
+            with suppress(psutil.Error):
+                workers = psutil.Process(program.pid).children()
+                memory[mark] = max(worker.memory_full_info().uss for worker in workers)
+        program.join()
+        print(*(f"  worker at start {mark}: {size / 1e6:.1f} MB" for mark, size in memory.items()))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trial", choices=["kills", "overhead"])
+    with tempfile.TemporaryDirectory() as scratch:
+        {"kills": kills, "overhead": overhead}[parser.parse_args().trial](Path(scratch))
