@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -9,62 +10,68 @@ import numpy as np
 import sympy
 
 from semiquant_ext.arrays import Floats
-from semiquant_ext.errors import InputError, suggest
+from semiquant_ext.options import flag
+from semiquant_ext.simulation.cutting import obstacle
 from semiquant_ext.simulation.model import Model, Recipe, load
+from semiquant_ext.simulation.planning import plan
 from semiquant_ext.simulation.protocol import Derivatives, Request, Simulation
-from semiquant_ext.simulation.stages import plan
-from semiquant_ext.tables.study import Study
+from semiquant_ext.simulation.sbml import read_equations
+from semiquant_ext.simulation.sizes import Pilot, Sizes
+from semiquant_ext.simulation.solvers import Solvers
+from semiquant_ext.tables.study import Experiment, Study
 
 if TYPE_CHECKING:
     from semiquant_ext.simulation.runner import Outcome, Runner
-
-LINEAR_SOLVERS = ("auto", "dense", "KLU")
-MOST_DENSE_STATES = 10
 
 # libSBML, SymPy's caches and AMICI's importer are not made for threads.
 _preparing = threading.RLock()
 
 
 class AmiciSimulator:
-    """Cheap to make, copy and pickle: the compiled model is loaded at the first use."""
+    """Cheap to make, copy and pickle: the compiled model is loaded at the first use.
+
+    With ``trailing=False``, all integration is by AMICI's own solver.
+    """
 
     def __init__(
-        self, study: Study, outputs: Sequence[sympy.Expr], *, linear_solver: str = "auto"
+        self, study: Study, outputs: Sequence[sympy.Expr], *, trailing: bool = True
     ) -> None:
-        if linear_solver not in LINEAR_SOLVERS:
-            raise InputError(
-                f"Unknown linear_solver {linear_solver!r}. {suggest(linear_solver, LINEAR_SOLVERS)}"
-            )
-        changes = [c for e in study.experiments for p in e.periods for c in p.changes.items()]
         self._recipe = Recipe(
             sbml=study.files.sbml,
             version=study.files.version,
             outputs=tuple(outputs),
             parameters=tuple(parameter.id for parameter in study.parameters),
-            targets=frozenset(name for name, _ in changes),
-            formula_targets=frozenset(name for name, value in changes if value.free_symbols),
-            restarts=any(len(experiment.periods) > 1 for experiment in study.experiments),
+            targets=frozenset(n for e in study.experiments for p in e.periods for n in p.changes),
         )
-        self._experiments = study.experiments
-        self._logarithmic = [parameter.scale != "lin" for parameter in study.parameters]
-        self._linear_solver = linear_solver
+        self._experiments, self._parameters = study.experiments, study.parameters
+        self._trailing = flag("trailing", trailing)
+        self._pilot = Pilot(study)
         self._local = _Local()
 
     def prepare(self) -> None:
-        """Compile the model, unless the cache has it, and load it."""
-        self._model()
+        """Compile the model, unless the cache has it, load it and measure its states."""
+        self.state_scale()
+
+    def state_ids(self) -> tuple[str, ...]:
+        return tuple(self._model().states)
+
+    def state_scale(self) -> float:
+        return self._sizes.scale
+
+    def obstacle(self, experiment: int) -> str | None:
+        with _preparing:
+            equations = read_equations(self._recipe.sbml)
+            return obstacle(equations, self._recipe.version, self._experiments[experiment])
 
     def simulate(
         self, request: Request, parameters: Floats, derivatives: Derivatives = "none"
     ) -> Simulation:
-        model = self._model()
-        table = np.ones(len(model.slots))
-        table[: len(model.table)] = parameters
+        runner = self._runner(request)
         # AMICI's adjoint can be wrong across events and other switches.
-        if derivatives == "adjoint" and not model.amici.ne:
-            return _Adjoint(self, request, table)
+        if derivatives == "adjoint" and not self._model().switches:
+            return _Adjoint(self, request, parameters.copy())
         mode: Derivatives = "none" if derivatives == "none" else "forward"
-        return _Forward(self._runner(request).run(table, mode), len(request.free), mode)
+        return _Forward(runner.run(parameters, mode), len(request.free), mode)
 
     def _model(self) -> Model:
         if self._local.model is None:
@@ -72,17 +79,30 @@ class AmiciSimulator:
                 self._local.model = load(self._recipe)
         return self._local.model
 
+    @cached_property
+    def _sizes(self) -> Sizes:
+        def simulate(
+            experiments: Sequence[Experiment], request: Request, parameters: Floats, sizes: Sizes
+        ) -> Floats:
+            return self._new_runner(experiments, request, sizes).run(parameters, "none").values
+
+        return self._pilot.measure(self._model(), simulate)
+
     def _runner(self, request: Request) -> "Runner":
         if (runner := self._local.runners.get(request)) is None:
-            from semiquant_ext.simulation.runner import Runner
-
-            model, linear_solver = self._model(), self._linear_solver
-            if linear_solver == "auto":
-                linear_solver = "dense" if len(model.states) <= MOST_DENSE_STATES else "KLU"
-            with _preparing:
-                stages = plan(model, self._experiments, self._logarithmic, request)
-            runner = self._local.runners[request] = Runner(stages, request, linear_solver)
+            runner = self._new_runner(self._experiments, request, self._sizes)
+            self._local.runners[request] = runner
         return runner
+
+    def _new_runner(
+        self, experiments: Sequence[Experiment], request: Request, sizes: Sizes
+    ) -> "Runner":
+        from semiquant_ext.simulation.runner import Runner
+
+        model = self._model()
+        with _preparing:
+            stages = plan(model, experiments, sizes.least_units(self._parameters), request)
+        return Runner(stages, request, Solvers(model, request.accuracy, sizes, self._trailing))
 
 
 class _Local(threading.local):
@@ -127,14 +147,16 @@ class _Forward:
 class _Adjoint:
     """Has values only, and integrates forward and back for each ``pull_back``."""
 
-    def __init__(self, simulator: AmiciSimulator, request: Request, table: Floats) -> None:
-        self._simulator, self._request, self._table = simulator, request, table
-        self.values = simulator._runner(request).run(table, "none").values
+    def __init__(self, simulator: AmiciSimulator, request: Request, parameters: Floats) -> None:
+        self._simulator, self._request, self._parameters = simulator, request, parameters
+        self.values = simulator._runner(request).run(parameters, "none").values
 
     def pull_back(self, weights: Floats) -> Floats:
-        size = np.abs(weights).max(initial=0) or 1.0
-        outcome = self._simulator._runner(self._request).run(self._table, "adjoint", weights / size)
-        return size * _Forward(outcome, len(self._request.free), "adjoint").pull_back(weights / size)
+        # The backward tolerances are for weighted outputs of size one.
+        size = np.abs(weights * self.values).max(initial=0) or np.abs(weights).max(initial=0) or 1
+        weights = weights / size
+        outcome = self._simulator._runner(self._request).run(self._parameters, "adjoint", weights)
+        return size * _Forward(outcome, len(self._request.free), "adjoint").pull_back(weights)
 
     def jacobian(self) -> Floats:
         raise ValueError("A Jacobian needs forward derivatives.")

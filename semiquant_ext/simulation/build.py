@@ -11,10 +11,8 @@ from pathlib import Path
 from semiquant_ext.errors import InputError, SemiquantError
 from semiquant_ext.simulation.dynamics import ID, UNIT, VALUE, Dynamics
 
-# Parsing AMICI's headers is most of the work, so all of a model's files become one unit.
-CMAKE_SETTINGS = """
-set_target_properties(${PROJECT_NAME} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-"""
+SOURCES = Path(__file__).with_name("native")
+"""What is compiled with every model."""
 
 
 def check_compiler() -> None:
@@ -34,8 +32,7 @@ def check_compiler() -> None:
 def build(dynamics: Dynamics, name: str, folder: Path, log: Path) -> None:
     """Leave the importable package in ``folder / name``."""
     _generate(dynamics, name, folder)
-    with (folder / "CMakeLists.txt").open("a", encoding="utf-8") as file:
-        file.write(CMAKE_SETTINGS)
+    _add_sources(name, folder)
     environment = {"AMICI_PARALLEL_COMPILE": "2", **os.environ, "PATH": _search_path()}
     command = [sys.executable, "setup.py", "build_ext", "--build-lib=.", "--build-temp=build"]
     with log.open("wb") as output:
@@ -49,6 +46,18 @@ def build(dynamics: Dynamics, name: str, folder: Path, log: Path) -> None:
         )
     log.unlink()
     shutil.rmtree(folder / name / "lib", ignore_errors=True)
+
+
+def _add_sources(name: str, folder: Path) -> None:
+    for header in SOURCES.glob("*.h"):
+        shutil.copy(header, folder)
+    for source, target in [("settings.cmake", "CMakeLists.txt"), ("module.i", f"swig/{name}.i")]:
+        with (folder / target).open("ab") as file:
+            file.write((SOURCES / source).read_bytes())
+    for pattern in ("dwd*.cpp", "dxdotd*.cpp", "dyd*.cpp"):
+        for derivative in folder.glob(pattern):
+            code = re.sub(rb"std::(log|pow)\(", rb"semiquant::\1(", derivative.read_bytes())
+            derivative.write_bytes(b'#include "finite.h"\n' + code)
 
 
 def _search_path() -> str:

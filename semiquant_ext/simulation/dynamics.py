@@ -5,8 +5,8 @@ and no free text reaches the C++ code. Ids get a prefix, which keeps them apart 
 AMICI and C++ reserve.
 
 A constant ``k`` that may need derivatives is written ``unit_k * value_k``, and AMICI differentiates
-by ``value_k``. With the unit set to ``k``, it integrates derivatives by ``log k``, which have the
-units of the states, so that one absolute tolerance suits them all. AMICI's own parameter scales
+by ``value_k``. With a unit of the size of ``k``, the derivatives that it integrates have the
+size of the states, so that one absolute tolerance suits them all. AMICI's own parameter scales
 do not do this: they are applied after the integration.
 """
 
@@ -19,6 +19,8 @@ import sympy
 from semiquant_ext.errors import InputError
 from semiquant_ext.simulation.sbml import (
     flat_document,
+    ids_in,
+    moving_ids,
     name_nodes,
     names_in,
     symbol,
@@ -41,6 +43,8 @@ class Dynamics:
     """The compiled parameters that need no derivatives."""
     drivers: frozenset[str]
     """The ids, as the user wrote them, that reactions, rate rules and events use directly."""
+    uses_time: bool
+    """Whether the model's own formulas hold the time."""
 
 
 def reduce_to_dynamics(
@@ -49,22 +53,19 @@ def reduce_to_dynamics(
     *,
     varying: Collection[str],
     assigned: Collection[str],
-    restarts: bool,
 ) -> Dynamics:
-    """``varying`` ids may need derivatives, and ``assigned`` ones take values from outside.
-
-    ``restarts`` says that some experiment has several periods.
-    """
+    """``varying`` ids may need derivatives, and ``assigned`` ones take values from outside."""
     document = flat_document(text)
     model = document.getModel()
     _strip(model)
     drivers = _drivers(model)
-    used = drivers | names_in(outputs) | _names([*model.getListOfRules()])
+    in_formulas = drivers | ids_in([*model.getListOfRules()])
+    used = in_formulas | names_in(outputs)
     for name in sorted(names_in(outputs) - {TIME.name}):
         if model.getElementBySId(name) is None:
             _add_parameter(model, name)
 
-    moving = _moving(model)
+    moving = moving_ids(model)
     parameters = [p.getId() for p in model.getListOfParameters() if p.getId() not in moving]
     for name in set(parameters) - used:
         model.removeParameter(name)
@@ -91,12 +92,13 @@ def reduce_to_dynamics(
             assignment.setSymbol(ID + name)
             assignment.setMath(libsbml.parseL3Formula(f"{UNIT}{name} * {VALUE}{name}"))
     _add_parameter(model, UNUSED)
-    flags = _add_start_events(model) if restarts else []
+    flags = _add_start_events(model)
 
     renamed = {symbol(name): symbol(ID + name) for name in names_in(outputs) - {TIME.name}}
     renamed |= {symbol(name): symbol(UNIT + name) * symbol(VALUE + name) for name in inlined}
+    sbml = libsbml.writeSBMLToString(document)
     return Dynamics(
-        sbml=libsbml.writeSBMLToString(document),
+        sbml=sbml,
         outputs=tuple(output.xreplace(renamed) for output in outputs),
         fixed=(
             *(ID + name for name in parameters if name not in varying),
@@ -104,15 +106,12 @@ def reduce_to_dynamics(
             *flags,
         ),
         drivers=frozenset(drivers),
+        uses_time=TIME.name in in_formulas or "sbml/symbols/time" in sbml,
     )
 
 
 def _elements(model: libsbml.Model) -> list[libsbml.SBase]:
     return list(model.getListOfAllElements())
-
-
-def _names(elements: list[libsbml.SBase]) -> set[str]:
-    return {n.getName() for e in elements if hasattr(e, "getMath") for n in name_nodes(e.getMath())}
 
 
 def _strip(model: libsbml.Model) -> None:
@@ -148,20 +147,7 @@ def _drivers(model: libsbml.Model) -> set[str]:
         or not (model.getParameter(element.getVariable()) or element.getVariable() in species)
     ]
     compartments = {s.getCompartment() for s in model.getListOfSpecies()}
-    return _names(acting) | compartments | _conversion_factors(model)
-
-
-def _moving(model: libsbml.Model) -> set[str]:
-    """The ids that rules or events change during a simulation."""
-    algebraic = _names([rule for rule in model.getListOfRules() if rule.isAlgebraic()])
-    candidates = (*model.getListOfParameters(), *model.getListOfCompartments())
-    setters = [
-        *model.getListOfRules(),
-        *(a for event in model.getListOfEvents() for a in event.getListOfEventAssignments()),
-    ]
-    return {setter.getVariable() for setter in setters if setter.isSetMath()} | {
-        c.getId() for c in candidates if c.getId() in algebraic and not c.getConstant()
-    }
+    return ids_in(acting) | compartments | _conversion_factors(model)
 
 
 def _add_parameter(model: libsbml.Model, name: str) -> None:

@@ -1,25 +1,35 @@
 """A compiled model, joined to the equations that give its values at the start of a period."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import sympy
 
-from semiquant_ext.arrays import Ints
 from semiquant_ext.errors import InputError
 from semiquant_ext.simulation.assignment import positions
 from semiquant_ext.simulation.cache import load_model
 from semiquant_ext.simulation.dynamics import FIRES, ID, UNIT, UNUSED, VALUE, reduce_to_dynamics
-from semiquant_ext.simulation.sbml import Equations, names_in, symbol
+from semiquant_ext.simulation.sbml import names_in, read_equations, symbol
 from semiquant_ext.tables.study import TIME, Period
 
 # The names of our own slots hold a space, which no id can.
 ONE = "number one"
 
 
-def _flag(index: int) -> str:
+def _flag(index: int | str) -> str:
     return f"event {index}"
+
+
+def _positions_by_id(compiled: Sequence[str], prefix: str) -> dict[str, int]:
+    return {n.removeprefix(prefix): i for i, n in enumerate(compiled) if n.startswith(prefix)}
+
+
+def _source(compiled: str) -> str:
+    """The slot that a compiled parameter is read from."""
+    prefix, _, name = compiled.partition("_")
+    return {ID: name, VALUE: name, FIRES: _flag(name)}.get(f"{prefix}_", ONE)
 
 
 @dataclass(frozen=True)
@@ -32,21 +42,17 @@ class Recipe:
     parameters: tuple[str, ...]
     targets: frozenset[str]
     """The ids that conditions set."""
-    formula_targets: frozenset[str]
-    """Those that some condition sets to more than a number."""
-    restarts: bool
-    """Whether some experiment has several periods."""
 
 
 class Model:
-    """All numbers that a period starts from lie in one vector, at the positions in ``slots``.
+    """The model's values at an instant lie in one vector, at the positions in ``slots``.
 
-    The parameter table comes first. Nothing here changes after construction, so threads share it.
+    Nothing here changes after construction, so threads share it.
     """
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
-        self._equations = equations = Equations(recipe.sbml)
+        self.equations = equations = read_equations(recipe.sbml)
         given = recipe.targets.union(recipe.parameters)
         if ruled := sorted(given & equations.rules.keys()):
             raise InputError(
@@ -60,54 +66,42 @@ class Model:
         dynamics = reduce_to_dynamics(
             recipe.sbml,
             recipe.outputs,
-            varying=derived | recipe.formula_targets | set(recipe.parameters),
+            varying=derived | given,
             assigned=given.union(equations.assigned),
-            restarts=recipe.restarts,
         )
+        self.n_outputs, self.uses_time = len(recipe.outputs), dynamics.uses_time
         self.drivers = equations.inputs_of(dynamics.drivers)
         self.output_inputs = [equations.inputs_of(names_in([f])) for f in recipe.outputs]
         self._defaults = dict.fromkeys(sorted(recipe.targets), sympy.nan) | equations.initial
-        # Where the model or a condition can change a value, the table's entry keeps its own slot.
-        self.table = [f"table {n}" if n in self._defaults else n for n in recipe.parameters]
+        own = self._defaults.keys() | names_in(recipe.outputs)
+        self.table = [f"table {name}" if name in own else name for name in recipe.parameters]
+        """The table's entries, as formulas name them: apart from the model's value of that id."""
         for name, entry in zip(recipe.parameters, self.table, strict=True):
             if entry != name:
                 self._defaults[name] = symbol(entry)
 
         self.amici = load_model(dynamics)
-        self._free = self.amici.get_free_parameter_ids()
-        self._fixed = self.amici.get_fixed_parameter_ids()
+        self.switches = bool(self.amici.ne)
+        """Whether the model has events or piecewise terms."""
         self.states = [name.removeprefix(ID) for name in self.amici.get_state_ids()]
-        self.unused = self._free.index(UNUSED)
+        free, fixed = self.amici.get_free_parameter_ids(), self.amici.get_fixed_parameter_ids()
+        self.unused = free.index(UNUSED)
         self.amici.set_parameter_list([self.unused])
-        self.differentiable = {
-            name.removeprefix(VALUE): i for i, name in enumerate(self._free) if name != UNUSED
-        }
+        self.differentiable = _positions_by_id(free, VALUE)
         """Each constant's position among AMICI's free parameters."""
-        self._flags = [_flag(i) for i in range(sum(n.startswith(FIRES) for n in self._fixed))]
-        names = [*self.table, *self._defaults, *self._flags, ONE]
-        self.slots = {name: index for index, name in enumerate(names)}
+        self.units = _positions_by_id(fixed, UNIT)
+        self.flags = [_flag(i) for i in range(len(_positions_by_id(fixed, FIRES)))]
+        self.slots = {name: i for i, name in enumerate([*self._defaults, *self.flags, ONE])}
         self.state_slots = positions(self.states, self.slots)
+        self.free_slots = positions([_source(name) for name in free], self.slots)
+        self.fixed_slots = positions([_source(name) for name in fixed], self.slots)
 
-    def parameter_slots(self, relative: Collection[str]) -> tuple[Ints, Ints]:
-        """Where AMICI's free and fixed parameters are read from.
-
-        The ``relative`` constants are their own unit, and the others have the unit one.
-        """
-        source = {UNUSED: ONE} | {f"{FIRES}{i}": flag for i, flag in enumerate(self._flags)}
-        for name in self.differentiable:
-            pair = (name, ONE) if name in relative else (ONE, name)
-            source[UNIT + name], source[VALUE + name] = pair
-        free, fixed = (
-            positions([source.get(name, name.removeprefix(ID)) for name in ids], self.slots)
-            for ids in (self._free, self._fixed)
-        )
-        return free, fixed
-
-    def changes(self, period: Period, start: float, before: float | None) -> dict[str, sympy.Expr]:
+    def changes(self, period: Period, before: float | None) -> dict[str, sympy.Expr]:
         """The values that a period starts with, as formulas of those that it finds.
 
         ``before`` is the time at which the previous period ended; None if this is the first.
         """
+        start = period.start if math.isfinite(period.start) else 0.0
         now = {TIME.name: sympy.Float(start)}
         if before is None or self.recipe.version == 1:
             # A v1 condition describes the whole model, and inherits nothing but states.
@@ -117,21 +111,21 @@ class Model:
                 for name, formula in period.changes.items()
             }
             wanted = {name: symbol(name) for name in definitions if name not in kept}
-            changes = self._equations.resolve(wanted, definitions | now)
+            changes = self.equations.resolve(wanted, definitions | now)
         else:
-            changes = self._equations.resolve(period.changes, now)
+            changes = self.equations.resolve(period.changes, now)
         return changes | self._firing(changes, start, before)
 
     def _firing(
         self, changes: Mapping[str, sympy.Expr], start: float, before: float | None
     ) -> dict[str, sympy.Expr]:
         """An event fires at a period's start if its trigger turns true there."""
-        if not self._flags:
+        if not self.flags:
             return {}
         after = {symbol(name): value for name, value in changes.items()}
         after[TIME] = sympy.Float(start)
         flags = {}
-        for flag, (trigger, initially) in zip(self._flags, self._equations.triggers, strict=True):
+        for flag, (trigger, initially) in zip(self.flags, self.equations.triggers, strict=True):
             was = initially if before is None else trigger.xreplace({TIME: sympy.Float(before)})
             turns_true = sympy.And(sympy.Not(was), trigger.xreplace(after))
             flags[flag] = sympy.Piecewise((1, turns_true), (0, True))

@@ -1,7 +1,9 @@
 """What the objective asks of a simulator."""
 
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, runtime_checkable
+
+import numpy as np
 
 from semiquant_ext.arrays import Floats, Ints
 
@@ -14,9 +16,12 @@ class Accuracy:
 
     rtol: float = 1e-8
     atol: float = 1e-16
-    sensitivity_rtol: float = 1e-8
-    sensitivity_atol: float = 1e-16
+    sensitivity_rtol: float = 1e-7
+    sensitivity_atol: float = 1e-10
     max_steps: int = 100_000
+    scaled: bool = True
+    """The absolute tolerances are multiples of the size of the model's smallest state, so that
+    they mean the same in any units. If false, they are in the model's units, as in AMICI."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +40,10 @@ class Request:
     """The parameters to differentiate by, as positions in the parameter table."""
     accuracy: Accuracy = Accuracy()
     threads: int = 1
+    segment: Ints | None = None
+    """For a ``StateSimulator``: each probe's segment, or -1 for its experiment's own beginning."""
+    segment_starts: Floats = field(default_factory=lambda: np.empty(0))
+    """The time at which each segment starts."""
 
 
 class SimulationError(Exception):
@@ -74,3 +83,42 @@ class Simulator(Protocol):
 
         Raises ``SimulationError`` if a value cannot be computed or is not finite.
         """
+
+
+@runtime_checkable
+class StateSimulator(Simulator, Protocol):
+    """A simulator that also gives its states, and starts from given ones. This is optional.
+
+    **States as outputs.** After the ``n`` outputs that the simulator was built with, output
+    ``n + i`` is state ``i``, with derivatives like any other.
+
+    **Segments.** A probe with ``segment == k`` sees its experiment started at
+    ``segment_starts[k]`` from a given state. That state is the one *after* any change or event at
+    that time, as a probe there would report it; later periods and events act as usual.
+
+    The start states are extra parameters. ``simulate`` takes the parameter table's values, then
+    the states of segment 0, then those of segment 1, and so on; ``free`` may point at any of them.
+    """
+
+    def state_ids(self) -> tuple[str, ...]:
+        """The model's ids of the states, in order."""
+
+    def state_scale(self) -> float:
+        """What a scaled ``Accuracy`` multiplies its absolute tolerances by."""
+
+    def obstacle(self, experiment: int) -> str | None:
+        """Why this experiment cannot be cut into segments, if it cannot. Compiles nothing."""
+
+
+def obstacle_to_cutting(simulator: Simulator, experiment: int) -> str | None:
+    """The same question, of any simulator."""
+    if isinstance(simulator, StateSimulator):
+        return simulator.obstacle(experiment)
+    return f"The simulator {type(simulator).__name__} cannot start from a given state."
+
+
+def absolute_error(simulator: Simulator, accuracy: Accuracy) -> float:
+    """The absolute tolerance as a guide to the error of outputs, which may be ratios of states."""
+    if accuracy.scaled and isinstance(simulator, StateSimulator):
+        return accuracy.atol * min(simulator.state_scale(), 1.0)
+    return accuracy.atol

@@ -4,7 +4,7 @@ These are evaluated in Python, at the start of each period. Only the dynamics ar
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import libsbml
 import sympy
@@ -31,6 +31,23 @@ def name_nodes(math: libsbml.ASTNode | None) -> Iterator[libsbml.ASTNode]:
         pending += [node.getChild(i) for i in range(node.getNumChildren())]
         if node.getType() == libsbml.AST_NAME:
             yield node
+
+
+def ids_in(elements: list[libsbml.SBase]) -> set[str]:
+    return {n.getName() for e in elements if hasattr(e, "getMath") for n in name_nodes(e.getMath())}
+
+
+def moving_ids(model: libsbml.Model) -> set[str]:
+    """The ids that rules or events change during a simulation."""
+    algebraic = ids_in([rule for rule in model.getListOfRules() if rule.isAlgebraic()])
+    candidates = (*model.getListOfParameters(), *model.getListOfCompartments())
+    setters = [
+        *model.getListOfRules(),
+        *(a for event in model.getListOfEvents() for a in event.getListOfEventAssignments()),
+    ]
+    return {setter.getVariable() for setter in setters if setter.isSetMath()} | {
+        c.getId() for c in candidates if c.getId() in algebraic and not c.getConstant()
+    }
 
 
 def flat_document(text: str) -> libsbml.SBMLDocument:
@@ -106,6 +123,10 @@ class Equations:
             for element in elements
             if element.isSetId() and element.getId() not in self.rules
         } | self.assigned
+        self.algebraic = any(rule.isAlgebraic() for rule in model.getListOfRules())
+        species = {element.getId() for element in model.getListOfSpecies()}
+        self.changing = (species | moving_ids(model)) - self.rules.keys()
+        """The quantities that are states."""
 
     @cached_property
     def triggers(self) -> list[tuple[sympy.Basic, bool]]:
@@ -159,6 +180,9 @@ class Equations:
             raise _unsupported(element)
         constants = dict.fromkeys(formula.atoms(TimeSymbol), TIME) | {avogadro: avogadro.evalf()}
         return formula.xreplace(constants)
+
+
+read_equations = lru_cache(maxsize=32)(Equations)
 
 
 def triggered_events(model: libsbml.Model) -> list[libsbml.Event]:

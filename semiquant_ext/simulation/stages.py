@@ -1,34 +1,31 @@
-"""Plan a request as a forest of stages. A stage is one period of an experiment: one AMICI run.
-
-A stage starts from its parent's final state, so periods need no events, and experiments with the
-same pre-equilibration share it.
+"""A stage is one period of an experiment: one AMICI run, from its parent's final state.
 
 AMICI integrates one sensitivity per *column*: the response to one compiled parameter, plus that
 to a given change of the initial state. With R these responses, the derivatives by the free
 parameters are ``R @ chain``, where a row of ``chain`` is the gradient of the column's parameter.
 The initial state's derivative by a free parameter rides on a column whose parameter *is* that
 one; if there is no such column, it gets one whose parameter does nothing.
+
+A column's parameter is measured in a *unit* of about its own size, so that all responses have the
+size of the states. Units are powers of two, which change no digit.
 """
 
-import math
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import sympy
 
 from semiquant_ext.arrays import Floats, Ints
-from semiquant_ext.errors import InputError
 from semiquant_ext.simulation.assignment import Assignment, positions
-from semiquant_ext.simulation.model import ONE, Model
+from semiquant_ext.simulation.model import Model
 from semiquant_ext.simulation.protocol import Request
 from semiquant_ext.simulation.sbml import names_in
-from semiquant_ext.tables.study import Experiment, Period
 
 
-@dataclass(frozen=True)
-class Dependence:
+class Dependence(NamedTuple):
     """How a value depends on the request's free parameters, each named by its position there."""
 
     on: frozenset[int] = frozenset()
@@ -44,94 +41,132 @@ class Scope:
 
     model: Model
     request: Request
-    logarithmic: frozenset[int]
-    """The free parameters on a log scale."""
-    dependence: dict[str, Dependence]
-    """Of the parameter table's entries."""
+    inputs: Mapping[str, int]
+    """The name in formulas of each entry of the parameter vector, and its position there."""
+    dependence: Mapping[str, Dependence]
+    """Of the inputs that are free."""
+    least_units: Floats
+    """Of the free parameters."""
+
+
+class Status(NamedTuple):
+    """The model's values at one instant. The stage's own inputs follow them."""
+
+    values: Floats
+    derivatives: Floats | None = None
+    """Shape (values, the stage's free parameters)."""
+    units: Floats = np.empty(0)
+    """Of the stage's columns."""
 
 
 class Stage:
     """Holds index arrays, resolved once. Nothing here changes after construction."""
 
     def __init__(
-        self, scope: Scope, parent: "Stage | None", period: Period, probes: Ints, end: float | None
+        self,
+        scope: Scope,
+        parent: "Stage | None",
+        changes: Mapping[str, sympy.Expr],
+        span: tuple[float, float | None],
+        probes: Ints,
     ) -> None:
-        """``end`` is the time at which a later stage takes over, if one does."""
+        """The ``span`` ends where a later stage takes over, and at None if none does."""
         self.model = model = scope.model
-        self.parent, self.probes, self.end = parent, probes, end
+        self.parent, self.probes = parent, probes
+        self.start, self.end = span
         self.depth: int = parent.depth + 1 if parent else 0
-        self.start = period.start if math.isfinite(period.start) else 0.0
         times = scope.request.time[probes]
-        self.times = np.unique(times if end is None else np.append(times, end))
+        self.times = np.unique(times if self.end is None else np.append(times, self.end))
         self.time_index = np.searchsorted(self.times, times)
         self.output_index = scope.request.output[probes]
-        self.cells = self.time_index * len(model.recipe.outputs) + self.output_index
+        self.with_states = self.end is not None or bool(self.output_index.max() >= model.n_outputs)
 
+        used = names_in(changes.values())
+        inputs = sorted(used - model.slots.keys())
+        slots = model.slots | {name: len(model.slots) + i for i, name in enumerate(inputs)}
+        self._inputs = positions(inputs, scope.inputs)
+        self._blank = np.ones(len(model.slots))
         found = parent.dependence if parent else scope.dependence
-        changes = model.changes(period, self.start, parent.end if parent else None)
-        live = {name for name in names_in(changes.values()) if found.get(name, CONSTANT).on}
-        self._assignment = Assignment(changes, model.slots, live)
+        live = {name for name in used if found.get(name, CONSTANT).on}
+        self._assignment = Assignment(changes, slots, live)
         changed = {name: _dependence(formula, found) for name, formula in changes.items()}
-        self.dependence: MutableMapping[str, Dependence] = ChainMap(changed, found)
+        self.dependence: MutableMapping[str, Dependence] = ChainMap(changed, found)  # type: ignore[arg-type]
+
+        reached, unattached = self._choose_columns(scope)
         # The parent's parameters come first, so that its derivatives are copied as one block.
         inherited = parent.free if parent else np.empty(0, dtype=np.intp)
-        reached = self._choose_columns(scope)
         new = sorted(reached.union(*(d.on for d in changed.values())).difference(inherited))
         self.free: Ints = np.array([*inherited, *new], dtype=np.intp)
         """The positions of this stage's parameters among the request's free ones."""
-        self._seeds = (scope.request.free[self.free], np.arange(len(self.free)))
         local = {int(parameter): index for index, parameter in enumerate(self.free)}
+        seeded = {
+            slots[name]: local[p] for name in live.intersection(inputs) for p in found[name].on
+        }
+        self._seeds = np.array([[*seeded], [*seeded.values()]], dtype=np.intp)
         self._carried = np.array([local[p] for p in self._initial], dtype=np.intp)
+        self._unattached = scope.request.free[unattached]
+        self._unattached_chain = np.equal.outer(unattached, self.free).astype(float)
         changed |= dict.fromkeys(model.states, Dependence(reached))
 
-    def _choose_columns(self, scope: Scope) -> frozenset[int]:
-        """Return the free parameters that the columns depend on."""
+    def _choose_columns(self, scope: Scope) -> tuple[frozenset[int], list[int]]:
+        """Return the free parameters that the columns depend on, and those with an idle column."""
         model, dependence = self.model, self.dependence
-        outputs = np.unique(self.output_index)
+        outputs = np.unique(self.output_index[self.output_index < model.n_outputs])
         needed = model.drivers.union(*(model.output_inputs[index] for index in outputs))
-        columns = [
-            name
-            for name in model.differentiable
-            if name in needed and dependence.get(name, CONSTANT).on
-        ]
-        self.plist = [model.differentiable[name] for name in columns]
+        names = [n for n in model.differentiable if n in needed and dependence[n].on]
+        self._column_slots = positions(names, model.slots)
+        self._value_positions = positions(names, model.differentiable)
+        self._unit_positions = positions(names, model.units)
+
+        columns = [dependence[name].equals for name in names]
         self._initial = sorted({p for name in model.states for p in dependence[name].on})
-        carriers = {dependence[name].equals: index for index, name in enumerate(columns)}
-        for parameter in self._initial:
-            if parameter not in carriers:
-                carriers[parameter] = len(columns)
-                columns.append(model.table[scope.request.free[parameter]])
-                self.plist.append(model.unused)
-        self._carriers = np.array([carriers[p] for p in self._initial], dtype=np.intp)
-        relative = {name for name in columns if dependence[name].equals in scope.logarithmic}
-        self.parameter_slots = model.parameter_slots(relative)
-        self._column_slots = positions(columns, model.slots)
-        self._unit_slots = positions([n if n in relative else ONE for n in columns], model.slots)
-        return frozenset().union(*(dependence[name].on for name in columns))
+        unattached = sorted(set(self._initial).difference(columns))
+        columns += unattached
+        self.plist = self._value_positions.tolist() + [model.unused] * len(unattached)
+        self._carriers = np.array([columns.index(p) for p in self._initial], dtype=np.intp)
+        self._least_units = np.array([1.0 if p is None else scope.least_units[p] for p in columns])
+        return frozenset(self._initial).union(*(dependence[name].on for name in names)), unattached
 
-    def begin(
-        self, values: Floats, inherited: Floats | None, differentiate: bool
-    ) -> tuple[Floats, Floats | None]:
+    def begin(self, parameters: Floats, found: Status | None, differentiate: bool) -> Status:
         """Apply the period's changes to the values that it finds, and to their derivatives."""
-        values, derivatives = values.copy(), None
-        if differentiate:
-            derivatives = np.zeros((len(values), len(self.free)))
-            derivatives[self._seeds] = 1
-            if inherited is not None:
-                derivatives[:, : inherited.shape[1]] = inherited
+        n_slots = len(self._blank)
+        values = self._blank if found is None else found.values[:n_slots]
+        values = np.concatenate((values, parameters[self._inputs]))
+        if not differentiate:
+            self._assignment.apply(values, None)
+            return Status(values)
+        derivatives = np.zeros((len(values), len(self.free)))
+        derivatives[self._seeds[0], self._seeds[1]] = 1
+        if found is not None and found.derivatives is not None:
+            derivatives[:n_slots, : found.derivatives.shape[1]] = found.derivatives[:n_slots]
         self._assignment.apply(values, derivatives)
-        return values, derivatives
+        sizes = np.concatenate((values[self._column_slots], parameters[self._unattached]))
+        _, exponents = np.frexp(np.maximum(np.abs(sizes), self._least_units))
+        return Status(values, derivatives, np.ldexp(1.0, exponents))
 
-    def chain(self, values: Floats, derivatives: Floats) -> Floats:
+    def compiled_parameters(self, status: Status) -> tuple[Floats, Floats]:
+        """AMICI's free and fixed parameters."""
+        free, fixed = status.values[self.model.free_slots], status.values[self.model.fixed_slots]
+        if status.derivatives is not None:
+            units = status.units[: len(self._column_slots)]
+            free[self._value_positions] /= units
+            fixed[self._unit_positions] = units
+        return free, fixed
+
+    def chain(self, status: Status) -> Floats:
         """Shape (columns, this stage's free parameters)."""
-        return derivatives[self._column_slots] / values[self._unit_slots, None]
+        assert status.derivatives is not None
+        rows = np.concatenate((status.derivatives[self._column_slots], self._unattached_chain))
+        return rows / status.units[:, None]
 
-    def initial_sensitivities(self, values: Floats, derivatives: Floats) -> Floats:
+    def initial_sensitivities(self, status: Status) -> Floats:
         """Shape (columns, states)."""
+        assert status.derivatives is not None
         sensitivities = np.zeros((len(self.plist), len(self.model.states)))
         if len(self._carriers):
-            sensitivities[self._carriers] = derivatives[self.model.state_slots].T[self._carried]
-            sensitivities *= values[self._unit_slots, None]
+            by_parameter = status.derivatives[self.model.state_slots].T
+            sensitivities[self._carriers] = by_parameter[self._carried]
+            sensitivities *= status.units[:, None]
         return sensitivities
 
 
@@ -139,41 +174,3 @@ def _dependence(formula: sympy.Expr, found: Mapping[str, Dependence]) -> Depende
     if isinstance(formula, sympy.Symbol):
         return found.get(formula.name, CONSTANT)
     return Dependence(frozenset().union(*(found.get(n, CONSTANT).on for n in names_in([formula]))))
-
-
-def plan(
-    model: Model, experiments: Sequence[Experiment], logarithmic: Sequence[bool], request: Request
-) -> list[Stage]:
-    """The stages that the request needs, parents first."""
-    scope = Scope(
-        model,
-        request,
-        frozenset(index for index, entry in enumerate(request.free) if logarithmic[entry]),
-        {model.table[e]: Dependence(frozenset([i]), i) for i, e in enumerate(request.free)},
-    )
-    stages: list[Stage] = []
-    equilibria: dict[frozenset, Stage] = {}
-    order = np.argsort(request.experiment, kind="stable")
-    indices, firsts = np.unique(request.experiment[order], return_index=True)
-    for index, probes in zip(indices, np.split(order, firsts)[1:], strict=True):
-        periods, parent = experiments[index].periods, None
-        if periods[0].start == -math.inf:
-            key = frozenset(periods[0].changes.items())
-            if key not in equilibria:
-                equilibria[key] = Stage(scope, None, periods[0], probes[:0], math.inf)
-            periods, parent = periods[1:], equilibria[key]
-        starts = [period.start for period in periods]
-        # A probe at the start of a period sees that period's changes.
-        within = np.searchsorted(starts, request.time[probes], side="right") - 1
-        if within.min() < 0:
-            raise InputError(
-                f"Experiment {experiments[index].id!r} starts at time {starts[0]:g}, and has no "
-                f"value at time {request.time[probes].min():g}. Start it earlier."
-            )
-        last = within.max()
-        for number, period in enumerate(periods[: last + 1]):
-            # A period ends an instant early, so that events at the next start follow its changes.
-            end = math.nextafter(starts[number + 1], period.start) if number < last else None
-            parent = Stage(scope, parent, period, probes[within == number], end)
-            stages.append(parent)
-    return [*equilibria.values(), *stages]

@@ -1,0 +1,109 @@
+"""How large a model's states are, so that no tolerance depends on the model's units.
+
+A pilot simulation measures them once, in the middle of the bounds. It needs to be right only to a
+few orders of magnitude: the default absolute tolerance is eight orders below the relative one.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from semiquant_ext.arrays import Floats, Ints
+from semiquant_ext.simulation.model import Model
+from semiquant_ext.simulation.protocol import Accuracy, Request, SimulationError
+from semiquant_ext.tables.study import Experiment, Parameter, Period, Study
+
+WIDEST_RANGE = 1e-10
+"""A state below this share of the largest may be rounding noise, and must not set a tolerance."""
+MOST_EXPERIMENTS, MOST_TIMES = 20, 10
+
+
+@dataclass(frozen=True)
+class Sizes:
+    states: Floats
+    """The peak of each state, or zero where it is unknown."""
+    duration: float
+    """Of the longest experiment, and at least one."""
+
+    @cached_property
+    def scale(self) -> float:
+        """The smallest peak."""
+        peaks = self.states[self.states > 0]
+        return float(max(peaks.min(), WIDEST_RANGE * peaks.max())) if len(peaks) else 1.0
+
+    def least_units(self, parameters: Sequence[Parameter]) -> Floats:
+        """For the parameters and then the states: how large each is, if it can come near zero."""
+        unknown = max(self.scale, 1.0)
+        reach = [0.0 if _positive(p) else max(abs(p.lower), abs(p.upper)) for p in parameters]
+        table = np.nan_to_num(reach, nan=unknown, posinf=unknown)
+        return np.concatenate((table, np.maximum(self.states, self.scale)))
+
+
+Simulate = Callable[[Sequence[Experiment], Request, Floats, Sizes], Floats]
+
+
+class Pilot:
+    """A sample of the study's experiments and times, and the parameters to run them at."""
+
+    def __init__(self, study: Study) -> None:
+        rows = study.measurements
+        self._parameters = np.array([_middle(parameter) for parameter in study.parameters])
+        starts = np.array([_first_start(experiment) for experiment in study.experiments])
+        spans = rows.time - starts[rows.experiment]
+        self._duration = float(spans[np.isfinite(spans)].max(initial=1.0))
+        chosen = _spread(np.arange(len(starts)), MOST_EXPERIMENTS)
+        self._experiments = [study.experiments[index] for index in chosen]
+        self._times = [
+            np.append(starts[i], _spread(np.unique(rows.time[rows.experiment == i]), MOST_TIMES))
+            for i in chosen
+        ]
+
+    def measure(self, model: Model, simulate: Simulate) -> Sizes:
+        """The initial values alone must do where the pilot cannot be integrated."""
+        peaks = np.zeros(len(model.states))
+        beginnings = [
+            Experiment(e.id, (Period(0, e.periods[0].changes),)) for e in self._experiments
+        ]
+        passes = (beginnings, [np.zeros(1)] * len(beginnings)), (self._experiments, self._times)
+        for experiments, times in passes if model.states else ():
+            request = _states_at(times, model, atol=1e-16 * peaks.max() or 1e-40)
+            with suppress(SimulationError):
+                sizes = Sizes(peaks, self._duration)
+                states = simulate(experiments, request, self._parameters, sizes)
+                peaks = np.maximum(peaks, np.abs(states).reshape(-1, len(peaks)).max(axis=0))
+        return Sizes(peaks, self._duration)
+
+
+def _states_at(times: list[Floats], model: Model, atol: float) -> Request:
+    n_states = len(model.states)
+    experiment = np.repeat(np.arange(len(times)), [len(own) for own in times])
+    return Request(
+        np.repeat(experiment, n_states),
+        np.repeat(np.concatenate(times), n_states),
+        np.tile(model.n_outputs + np.arange(n_states), len(experiment)),
+        free=np.empty(0, dtype=np.intp),
+        accuracy=Accuracy(rtol=1e-4, atol=atol, max_steps=20_000, scaled=False),
+    )
+
+
+def _first_start(experiment: Experiment) -> float:
+    return next(period.start for period in experiment.periods if math.isfinite(period.start))
+
+
+def _spread(values: Floats | Ints, most: int) -> np.ndarray:
+    return values[np.linspace(0, len(values) - 1, min(len(values), most)).round().astype(np.intp)]
+
+
+def _positive(parameter: Parameter) -> bool:
+    return parameter.scale != "lin" or parameter.lower > 0
+
+
+def _middle(parameter: Parameter) -> float:
+    lower, upper = parameter.lower, parameter.upper
+    if parameter.estimate and math.isfinite(upper - lower):
+        return math.sqrt(lower * upper) if lower > 0 else (lower + upper) / 2 or upper / 2
+    return parameter.nominal if math.isfinite(parameter.nominal) else 1.0
