@@ -19,6 +19,7 @@ from semiquant_ext.simulation.protocol import (
     Simulation,
     SimulationError,
     Simulator,
+    absolute_error,
 )
 from semiquant_ext.tables.layout import Layout
 from semiquant_ext.tables.scales import ScaleMap
@@ -105,7 +106,8 @@ class Evaluator:
 
     @cached_property
     def resolution(self) -> Resolution:
-        return Resolution(_ERROR_GROWTH * self.accuracy.rtol, _ERROR_GROWTH * self.accuracy.atol)
+        atol = absolute_error(self.simulator, self.accuracy)
+        return Resolution(_ERROR_GROWTH * self.accuracy.rtol, _ERROR_GROWTH * atol)
 
     @cached_property
     def _terms(self) -> list[Term]:

@@ -25,13 +25,13 @@ class SolverSettings:
         self._set(rtol=rtol, sensitivity_rtol=rtol)
 
     def set_absolute_tolerance(self, atol: float) -> None:
-        self._set(atol=atol, sensitivity_atol=atol)
+        self._set(atol=atol, sensitivity_atol=atol, scaled=False)
 
     def set_relative_tolerance_fsa(self, rtol: float) -> None:
         self._set(sensitivity_rtol=rtol)
 
     def set_absolute_tolerance_fsa(self, atol: float) -> None:
-        self._set(sensitivity_atol=atol)
+        self._set(sensitivity_atol=atol, scaled=False)
 
     def set_max_steps(self, max_steps: int) -> None:
         self._set(max_steps=int(max_steps))
