@@ -22,13 +22,15 @@ from semiquant_ext.report.best import BestFit
 from semiquant_ext.report.gradient import gradient_frame
 from semiquant_ext.report.outputs import write_outputs
 from semiquant_ext.runs.folder import PROBLEM, RunFolder
-from semiquant_ext.runs.tasks import Execution, run_tasks
+from semiquant_ext.runs.tasks import Execution
 from semiquant_ext.search.given import checked_starts, earlier_starts, point_near
 from semiquant_ext.search.identity import identify, restore, search_settings, standalone_files
-from semiquant_ext.search.multistart import gather
+from semiquant_ext.search.multistart import load_stages, run_stages
+from semiquant_ext.search.results import gather
+from semiquant_ext.search.settings import Choice, SearchSettings
 from semiquant_ext.search.space import Region
-from semiquant_ext.search.start import Start
-from semiquant_ext.search.watch import WatchedStart
+from semiquant_ext.search.start import Searcher
+from semiquant_ext.search.watch import watched
 from semiquant_ext.simulation.protocol import Accuracy
 from semiquant_ext.tables.layout import lay_out
 from semiquant_ext.tables.read import read_study
@@ -95,6 +97,10 @@ def fit(
     *,
     startpoints: ArrayLike | None = None,
     start_from: Run | None = None,
+    optimizer: Choice = "fides",
+    refine: Choice | None = None,
+    tolerance: float | None = None,
+    max_iterations: int | None = None,
     max_time: float | None = None,
     start_timeout: float | None = None,
     scheduler: Any = None,
@@ -122,6 +128,15 @@ def fit(
     start_from
         An earlier run's folder or result. Its best distinct fits, up to 10, are the first starts.
         The problem may have been edited since: parameters are matched by id.
+    optimizer
+        ``"fides"``, ``"trf"``, ``"gntr"``, ``"lbfgs"``, ``"powell"``, ``"cmaes"``, ``"ms"``, or any
+        of pyPESTO's optimisers.
+    refine
+        A second optimiser, which goes on from the best fit. It gets a quarter of ``max_time``.
+    tolerance, max_iterations
+        An optimiser ends when a step lowers the objective by less than ``tolerance`` (1e-6), or
+        after so many iterations (1000). With fides and neither of them, only the leading starts
+        go that far: the others end when their gains no longer matter statistically.
     max_time
         Seconds after which the run ends with the starts that have finished.
     start_timeout
@@ -143,22 +158,20 @@ def fit(
         startpoints = earlier_starts(problem, _result(start_from))
     given = checked_starts(problem, problem.x_guesses_full if startpoints is None else startpoints)
     count = n_starts or (DEFAULT_STARTS if startpoints is None else len(given))
-    numbers = set(range(whole_number("The number of startpoints", count, 1, MAX_STARTS)))
-    start = Start(problem.objective, Region.of(problem), seed, given)
-    job = WatchedStart(start) if start_timeout is None else start
+    count = whole_number("The number of startpoints", count, 1, MAX_STARTS)
+    search = SearchSettings(optimizer, refine, tolerance, max_iterations)
+    search.check(problem.objective)
+    objective = watched(problem.objective) if start_timeout is None else problem.objective
+    searcher = Searcher(objective, Region.of(problem), search, seed)
+    name = search.identity()["optimizer"]
     if out is None:
-        start.prepare()
-        return _checked(gather(problem, run_tasks(job, sorted(numbers), execution)))
-    with RunFolder.claim(out, identify(problem, seed, given)) as folder:
+        return _checked(gather(problem, run_stages(searcher, given, count, execution, None), name))
+    with RunFolder.claim(out, identify(problem, seed, given, search)) as folder:
         if not (folder.path / PROBLEM).exists():
             with folder.writing(PROBLEM) as path:
                 standalone_files(problem).write(path)
         folder.ask_for(count)
-        store = folder.store("starts")
-        start.prepare()
-        # Asking for fewer starts than the folder holds must not drop the others from its results.
-        outcomes = run_tasks(job, sorted(numbers | store.load().keys()), execution, store)
-        result = gather(problem, outcomes)
+        result = gather(problem, run_stages(searcher, given, count, execution, folder), name)
         write_outputs(folder, result)
     return _checked(result)
 
@@ -194,7 +207,7 @@ def resume(
 def load_run(folder: Location) -> pypesto.Result:
     """The result in a run folder, with its problem ready to evaluate. The run may be unfinished."""
     run = RunFolder.open(folder)
-    return gather(restore(run), run.store("starts").load())
+    return gather(restore(run), load_stages(run), str(run.identity.get("optimizer")))
 
 
 def write_report(folder: Location) -> Path:

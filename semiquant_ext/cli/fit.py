@@ -24,6 +24,28 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="RUN",
         help="start from an earlier run's best fits; a larger --starts adds random ones",
     )
+    parser.add_argument(
+        "--optimizer",
+        default="fides",
+        metavar="NAME",
+        help="fides (default), trf, gntr, lbfgs, powell, cmaes or ms (multiple shooting)",
+    )
+    parser.add_argument(
+        "--refine",
+        nargs="?",
+        const="fides",
+        metavar="NAME",
+        help="go on from the best fit with a second optimiser (fides, unless one is named)",
+    )
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        metavar="GAIN",
+        help="run every start until a step gains less (default: 1e-6, for the leading starts)",
+    )
+    parser.add_argument(
+        "--max-iterations", type=int, metavar="N", help="of one optimiser's run (default: 1000)"
+    )
     add_running_arguments(parser)
 
 
@@ -36,6 +58,10 @@ def run(options: Namespace) -> None:
         options.seed,
         out=out,
         start_from=options.start_from,
+        optimizer=options.optimizer,
+        refine=options.refine,
+        tolerance=options.tolerance,
+        max_iterations=options.max_iterations,
         **running_options(options),
     )
     print_outcome(out)

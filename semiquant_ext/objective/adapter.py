@@ -80,7 +80,7 @@ class Objective(ObjectiveBase):
         super().__init__(x_names=[parameter.id for parameter in evaluator.parameters])
         self.evaluator = evaluator
         self.options = options
-        """``hierarchical`` and ``inner_solver``, as they were asked for."""
+        """``hierarchical``, ``inner_solver`` and ``sensitivities``, as they were asked for."""
         self.calculator = InnerParameters(evaluator)
 
     @property

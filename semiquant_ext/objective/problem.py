@@ -49,7 +49,8 @@ def build_objective(
     evaluator = Evaluator(layout, simulator, plan, accuracy=accuracy or Accuracy())
     if sensitivities == "adjoint":
         evaluator = evaluator.changed(sensitivities="adjoint")
-    return Objective(evaluator, {"hierarchical": hierarchical, "inner_solver": inner_solver})
+    options = {"hierarchical": hierarchical, "inner_solver": inner_solver}
+    return Objective(evaluator, options | {"sensitivities": sensitivities})
 
 
 def _refuse_beyond_barrier(layout: Layout, plan: Plan) -> None:

@@ -11,8 +11,8 @@ from scipy import stats
 from semiquant_ext.arrays import Ints
 from semiquant_ext.inner.curves import FittedMapping
 from semiquant_ext.report.best import BestFit
+from semiquant_ext.search.confidence import confidence_margin, count_converged
 from semiquant_ext.search.given import SAME_OPTIMUM
-from semiquant_ext.search.multistart import confidence_margin, count_converged
 from semiquant_ext.search.space import Region
 
 _ENOUGH_CONVERGED = 3

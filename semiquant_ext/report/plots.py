@@ -15,7 +15,7 @@ from pypesto import Result
 from semiquant_ext.arrays import Floats, Ints
 from semiquant_ext.errors import InputError
 from semiquant_ext.report.best import BestFit, pick
-from semiquant_ext.search.multistart import count_converged
+from semiquant_ext.search.confidence import count_converged
 
 __all__ = ["mapping", "residuals", "responses", "trajectories", "waterfall"]
 

@@ -7,7 +7,7 @@ import pypesto
 
 from semiquant_ext.objective.explanation import Explanation
 from semiquant_ext.runs.folder import FORMAT_VERSION
-from semiquant_ext.search.multistart import count_converged
+from semiquant_ext.search.confidence import count_converged
 
 
 def summarise(result: pypesto.Result, best: Explanation | None, unfinished: int) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """One local search by fides, with sensitivities only at the points that it accepts."""
 
 import logging
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import fides
 import numpy as np
@@ -10,124 +11,150 @@ import numpy as np
 from semiquant_ext.arrays import Floats
 from semiquant_ext.objective.evaluator import EvaluationError, Point
 from semiquant_ext.search.space import Space
+from semiquant_ext.search.walk import (
+    ITERATION_LIMIT,
+    OPTIMUM,
+    STALLED,
+    Effort,
+    Landing,
+    Limits,
+    Walk,
+    differentiate,
+)
+
+Curvature = Literal["fisher", "hybrid", "bfgs"]
+
+# Each rejection quarters the radius, so the last step tried is 1e-5 of the first.
+_MOST_REJECTIONS = 8
+# The 2D subspace saves time only where a decomposition of the whole matrix would cost some.
+_MOST_FULL_DIMENSIONS = 200
 
 
 @dataclass(frozen=True)
 class Patience:
-    """When a descent ends. All of it counts evaluations, so a result never depends on the clock."""
+    """A descent ends with ``status`` when ``window`` steps in a row gain less than ``gain``."""
 
-    tolerance: float
-    """It has converged when a step gains less than this."""
     window: int
-    stall: float
-    """It has stalled when ``window`` accepted steps in a row gain less than this together."""
-    max_iterations: int
-
-
-@dataclass
-class Effort:
-    """The evaluations of one start."""
-
-    values: int = 0
-    derivatives: int = 0
+    gain: float
+    status: str = STALLED
 
 
 @dataclass(frozen=True, eq=False)
-class Landing:
-    point: Point
-    status: str
+class Pull:
+    """A quadratic added to the objective, which keeps a descent away from the plateaus."""
+
+    centre: Floats
+    weights: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Descent:
+    limits: Limits
+    patience: Patience
+    curvature: Curvature = "fisher"
+    """``hybrid`` turns to BFGS where the Fisher matrix predicts badly; ``bfgs`` needs none."""
+    pull: Pull | None = None
+    good_enough: Callable[[Point], bool] | None = None
+
+    def __call__(self, space: Space, start: Point, effort: Effort) -> Landing:
+        """Raises ``EvaluationError`` if the start has no derivatives."""
+        with np.errstate(all="ignore"):
+            return _Run(self, space, start, effort).finish()
 
 
 class _Ended(Exception):
     pass
 
 
-@dataclass(eq=False)
-class _Descent:
-    space: Space
-    best: Point
-    patience: Patience
-    effort: Effort
-    trail: list[float] = field(default_factory=list)
-
-    def run(self, options: dict[str, Any], update: Any) -> Landing:
-        start = self.space.position(self.space.values(self.best))
-        lower, upper = self.space.bounds
-        start = np.clip(start, lower, upper)
-        gradient, hessian = self._derivatives(self.best)
-        # fides' trust region is a ball, which suits logarithms. Other coordinates get the unit that
-        # moves the residuals by one standard deviation each, whatever the user's units are.
-        with np.errstate(divide="ignore"):
-            natural = np.sqrt(len(self.best.evaluation.mean) / hessian.diagonal())
-        widest = np.where(np.isfinite(upper - lower), (upper - lower) / 4, 1e3 * np.abs(start) + 1)
-        self._units = np.where(
-            self.space.evaluator.column_scales.logarithmic, 1.0, np.minimum(natural, widest)
-        )
-        self._accept(self.best, gradient, hessian)
+class _Run:
+    def __init__(self, descent: Descent, space: Space, start: Point, effort: Effort) -> None:
+        self._descent, self._space, self._effort = descent, space, effort
+        gradient, hessian = self._derivatives(start)
+        walk = self._walk = Walk(space, start, effort, hessian)
+        self._centre, self._weights = walk.start, np.zeros(len(walk.start))
+        if descent.pull is not None:
+            self._centre = descent.pull.centre / walk.units
+            self._weights = descent.pull.weights * walk.units**2
+        self._trail: list[float] = []
+        self._accept(walk.start, start, gradient, hessian)
         self._first = True
+
+    def finish(self) -> Landing:
+        walk, limits = self._walk, self._descent.limits
+        updates = {"hybrid": fides.HybridFixed, "bfgs": fides.BFGS}
+        update = updates.get(self._descent.curvature)
         optimizer = _QuietOptimizer(
             self._evaluate,
-            upper / self._units,
-            lower / self._units,
+            walk.upper,
+            walk.lower,
             verbose=logging.CRITICAL,
-            hessian_update=update,
+            hessian_update=update and update(),
             options={
-                "maxiter": self.patience.max_iterations,
-                "fatol": self.patience.tolerance,
+                "maxiter": limits.max_iterations,
+                "fatol": limits.tolerance,
                 "frtol": 0.0,
                 "gatol": 1e-8,
-                **options,
+                "subspace_solver": "full" if len(walk.start) <= _MOST_FULL_DIMENSIONS else "2D",
+                "stepback_strategy": "reflect_single",
             },
         )
+        hybrid = {"hess0": self._slopes[1]} if self._descent.curvature == "hybrid" else {}
         try:
-            optimizer.minimize(start / self._units)
+            optimizer.minimize(walk.start, start_id="descent", **hybrid)
         except _Ended as ended:
-            return Landing(self.best, str(ended))
+            return Landing(self._point, str(ended))
         except (RuntimeError, ValueError, np.linalg.LinAlgError):
-            return Landing(self.best, "stalled")
-        exhausted = optimizer.exitflag == fides.ExitFlag.MAXITER
-        status = "local optimum" if optimizer.converged else "stalled"
-        return Landing(self.best, "iteration limit" if exhausted else status)
+            return Landing(self._point, STALLED)
+        if optimizer.exitflag == fides.ExitFlag.MAXITER:
+            return Landing(self._point, ITERATION_LIMIT)
+        return Landing(self._point, OPTIMUM if optimizer.converged else STALLED)
 
-    def _derivatives(self, point: Point) -> tuple[Floats, Floats]:
-        self.effort.derivatives += 1
-        guided = self.space.guide.differentiate(point)
-        return guided.gradient(), guided.hessian()
+    def _derivatives(self, point: Point) -> tuple[Floats, Floats | None]:
+        curved = self._descent.curvature != "bfgs"
+        point = differentiate(self._space, point, self._effort, curved)
+        return point.gradient(), point.hessian() if curved else None
 
-    def _accept(self, point: Point, gradient: Floats, hessian: Floats) -> None:
-        self.best = point
-        self._gradient = gradient * self._units
-        self._hessian = hessian * np.outer(self._units, self._units)
-        self._rejections = 0
-        self.trail.append(point.value)
+    def _pulled(self, scaled: Floats, point: Point) -> float:
+        return point.value + 0.5 * float(self._weights @ (scaled - self._centre) ** 2)
 
-    def _evaluate(self, scaled: Floats) -> tuple[float, Floats, Floats]:
+    def _accept(
+        self, scaled: Floats, point: Point, gradient: Floats, hessian: Floats | None
+    ) -> None:
+        units = self._walk.units
+        self._slopes = [gradient * units + self._weights * (scaled - self._centre)]
+        if hessian is not None:
+            self._slopes.append(hessian * np.outer(units, units) + np.diag(self._weights))
+        self._point, self._rejections = point, 0
+        self._trail.append(self._pulled(scaled, point))
+
+    def _evaluate(self, scaled: Floats) -> tuple[Any, ...]:
+        current = self._trail[-1]
         if self._first:
             self._first = False
-            return self.best.value, self._gradient, self._hessian
-        self.effort.values += 1
-        try:
-            point = self.space.at(scaled * self._units)
-            if point.value < self.best.value:
-                self._end_if_stalled(point)
-                self._accept(point, *self._derivatives(point))
-                return point.value, self._gradient, self._hessian
-            value = point.value
-        except EvaluationError:
-            value = np.inf
+            return current, *self._slopes
+        point = self._walk.visit(scaled)
+        value = np.inf if point is None else self._pulled(scaled, point)
+        if point is not None and value < current:
+            self._end_if_done(point, value)
+            try:
+                self._accept(scaled, point, *self._derivatives(point))
+                return value, *self._slopes
+            except EvaluationError:
+                value = np.inf
         self._rejections += 1
-        if abs(value - self.best.value) < self.patience.tolerance:
-            raise _Ended("local optimum")
-        if self._rejections > 8:
-            raise _Ended("stalled")
+        if value - current < self._descent.limits.tolerance:
+            raise _Ended(OPTIMUM)
+        if self._rejections > _MOST_REJECTIONS:
+            raise _Ended(STALLED)
         # fides rejects this step, and will not look at its derivatives.
-        return value, self._gradient, self._hessian
+        return value, *self._slopes
 
-    def _end_if_stalled(self, point: Point) -> None:
-        window = self.patience.window
-        if len(self.trail) >= window and self.trail[-window] - point.value < self.patience.stall:
-            self.best = point
-            raise _Ended("stalled")
+    def _end_if_done(self, point: Point, value: float) -> None:
+        patience, good_enough = self._descent.patience, self._descent.good_enough
+        earlier = self._trail[-patience.window] if len(self._trail) >= patience.window else np.inf
+        if earlier - value < patience.gain or (good_enough is not None and good_enough(point)):
+            self._point = point
+            raise _Ended(patience.status)
 
 
 class _QuietOptimizer(fides.Optimizer):
@@ -137,18 +164,3 @@ class _QuietOptimizer(fides.Optimizer):
         pass
 
     log_header = log_step_initial = log_step
-
-
-def descend(
-    space: Space,
-    start: Point,
-    patience: Patience,
-    effort: Effort,
-    options: dict[str, Any],
-    update: Any = None,
-) -> Landing:
-    """Raises ``EvaluationError`` if the start has no derivatives."""
-    if not len(space.evaluator.columns):
-        return Landing(start, "local optimum")
-    with np.errstate(all="ignore"):
-        return _Descent(space, start, patience, effort).run(options, update)

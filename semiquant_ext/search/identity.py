@@ -1,6 +1,6 @@
 """What makes two fits the same fit, in JSON, and the way back from that to a problem."""
 
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from semiquant_ext.errors import InputError
 from semiquant_ext.objective.problem import build_objective, build_problem
 from semiquant_ext.runs.folder import PROBLEM, RunFolder
 from semiquant_ext.runs.manifest import MANIFEST, differences
+from semiquant_ext.search.settings import SearchSettings
 from semiquant_ext.simulation.protocol import Accuracy
 from semiquant_ext.tables.files import ProblemFiles
 from semiquant_ext.tables.layout import lay_out
@@ -27,23 +28,24 @@ def standalone_files(problem: Problem) -> ProblemFiles:
     return layout.study.files.with_extension(layout.settings.as_extension())
 
 
-def identify(problem: Problem, seed: int, given: Floats) -> dict[str, Any]:
+def identify(problem: Problem, seed: int, given: Floats, search: SearchSettings) -> dict[str, Any]:
     objective, files = problem.objective, standalone_files(problem)
     return {
         "problem": _digests(files),
         **files.extension,
         **objective.options,
-        "sensitivities": objective.evaluator.sensitivities,
         "accuracy": asdict(objective.evaluator.accuracy),
         **_edits(problem),
         "seed": seed,
         "startpoints": given.tolist() or None,
+        **search.identity(),
     }
 
 
 def search_settings(run: RunFolder) -> dict[str, Any]:
     """The arguments of ``fit`` that a run's identity holds beside its problem."""
-    return {name: run.identity.get(name) for name in ("seed", "startpoints")}
+    names = ("seed", "startpoints", *(field.name for field in fields(SearchSettings)))
+    return {name: run.identity.get(name) for name in names}
 
 
 def _edits(problem: Problem) -> dict[str, Any]:

@@ -1,59 +1,92 @@
-"""Runs the starts, and gathers them into a pyPESTO result."""
+"""The stages of a fit: all starts, a polish of the leading ones, and a refinement of the best.
 
-import numpy as np
-import pypesto
-from pypesto.result import OptimizerResult
-from scipy import stats
+A start leads if it is among the best two of the starts up to it. So the best two of any run are
+polished, about 2 ln(n) starts in all, and no start's result depends on how many follow it.
+"""
 
-from semiquant_ext.objective.evaluator import EvaluationError
-from semiquant_ext.runs.tasks import Outcome
+import heapq
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 
-_RESULT_KEYS = ("x", "x0", "n_fval", "n_grad", "inner_parameters", "spline_knots")
+from semiquant_ext.arrays import Floats
+from semiquant_ext.runs.folder import RunFolder
+from semiquant_ext.runs.records import Record
+from semiquant_ext.runs.tasks import Execution, Outcome, run_tasks
+from semiquant_ext.search.settings import DEFAULT, Choice
+from semiquant_ext.search.start import Searcher
 
+Outcomes = dict[int, Outcome]
 
-def gather(problem: pypesto.Problem, outcomes: dict[int, Outcome]) -> pypesto.Result:
-    """Best start first. ``id`` is the start's number, and ``time`` its CPU seconds."""
-    starts = []
-    for number, outcome in sorted(outcomes.items()):
-        record = outcome.record or {"fval": np.inf, "status": f"failed: {outcome.error}"}
-        start = OptimizerResult(
-            id=str(number),
-            fval=record["fval"],
-            message=record["status"],
-            exitflag=int(record["status"] == "local optimum") if "x" in record else -1,
-            time=outcome.cpu_seconds,
-            optimizer="fides",
-        )
-        start.update({key: record[key] for key in _RESULT_KEYS if key in record})
-        start.free_indices = np.array(problem.x_free_indices, dtype=int)
-        starts.append(start)
-    result = pypesto.Result(problem)
-    result.optimize_result.append(starts)
-    if starts and (best := result.optimize_result.list[0]).x is not None:
-        _add_derivatives(problem, best)
-    return result
+STARTS, POLISHED, REFINED = "starts", "polished", "refined"
+_LEADERS = 2
+# The shares of a time limit that are kept for the later stages.
+_POLISH_SHARE, _REFINE_SHARE = 0.15, 0.25
 
 
-def _add_derivatives(problem: pypesto.Problem, start: OptimizerResult) -> None:
-    """For pyPESTO's approximate profiles. Other starts go without: these cost a dozen steps."""
-    try:
-        point = problem.objective.evaluator.at(start.x, order=2)
-        gradient, hessian = point.gradient(), point.hessian()
-    except EvaluationError:
-        return
-    start.grad = problem.get_full_vector(gradient, x_is_grad=True)
-    start.hess = problem.get_full_matrix(hessian)
+def run_stages(
+    searcher: Searcher, given: Floats, count: int, execution: Execution, folder: RunFolder | None
+) -> Outcomes:
+    """Runs what the folder lacks of the first ``count`` starts, and of the stages after them."""
+    searcher.prepare()
+    settings, began = searcher.settings, time.monotonic()
+    refine_share = _REFINE_SHARE * (settings.refine is not None)
+    polish_share = _POLISH_SHARE * settings.polishes_leaders_only
+    kept = {STARTS: polish_share + refine_share, POLISHED: refine_share, REFINED: 0.0}
+
+    def run(stage: str, job: Callable[[int], Record], keys: Iterable[int]) -> Outcomes:
+        limited = execution
+        if execution.max_time is not None:
+            left = began + (1 - kept[stage]) * execution.max_time - time.monotonic()
+            limited = replace(execution, max_time=max(left, 1e-9))
+        return run_tasks(job, list(keys), limited, folder and folder.store(stage), stage)
+
+    def go_on(stage: str, points: dict[int, Floats]) -> Outcomes:
+        choice: Choice | None = DEFAULT if stage == POLISHED else settings.refine
+        if choice is None or not points:
+            return {}
+        return run(stage, partial(searcher.go_on, choice, points), points)
+
+    # Asking for fewer starts than the folder holds must not drop the others from its results.
+    numbers = {*range(count), *(folder.store(STARTS).load() if folder else ())}
+    return _through_stages(run(STARTS, partial(searcher.start, given), sorted(numbers)), go_on)
 
 
-def confidence_margin(n_parameters: int) -> float:
-    """How far above the best objective the 95% confidence region reaches."""
-    return float(stats.chi2.ppf(0.95, max(n_parameters, 1)) / 2)
+def load_stages(folder: RunFolder) -> Outcomes:
+    return _through_stages(folder.store(STARTS).load(), lambda stage, _: folder.store(stage).load())
 
 
-def count_converged(result: pypesto.Result) -> int:
-    """The starts inside the 95% confidence region of the best one."""
-    values = np.array(result.optimize_result.fval, dtype=float)
-    finite = values[np.isfinite(values)]
-    if not len(finite):
-        return 0
-    return int((finite - finite.min() <= confidence_margin(result.problem.dim)).sum())
+def _through_stages(
+    outcomes: Outcomes, go_on: Callable[[str, dict[int, Floats]], Outcomes]
+) -> Outcomes:
+    for stage, choose in (POLISHED, _leaders), (REFINED, _best):
+        fitted = {n: o.record for n, o in sorted(outcomes.items()) if o.record and "x" in o.record}
+        points = {number: fitted[number]["x"] for number in choose(fitted)}
+        later = go_on(stage, points)
+        outcomes = outcomes | {n: _joined(outcomes[n], later[n]) for n in points.keys() & later}
+    return outcomes
+
+
+def _leaders(records: dict[int, Record]) -> list[int]:
+    leaders, negated_best = [], [-math.inf] * _LEADERS
+    for number, record in records.items():
+        if record.get("rough") and -record["fval"] > negated_best[0]:
+            heapq.heapreplace(negated_best, -record["fval"])
+            leaders.append(number)
+    # The best come first, in case the time runs out.
+    return sorted(leaders, key=lambda number: records[number]["fval"])
+
+
+def _best(records: dict[int, Record]) -> list[int]:
+    return heapq.nsmallest(1, records, key=lambda number: records[number]["fval"])
+
+
+def _joined(earlier: Outcome, later: Outcome) -> Outcome:
+    """A later stage that fails, or gains nothing, leaves the start as it was."""
+    old, new = earlier.record or {}, later.record or {}
+    record = old | new if new.get("fval", math.inf) <= old["fval"] + 1e-9 else dict(old)
+    for key in "n_fval", "n_grad":
+        record[key] = old[key] + new.get(key, 0)
+    return Outcome(record, None, earlier.cpu_seconds + later.cpu_seconds)

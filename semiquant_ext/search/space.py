@@ -1,12 +1,13 @@
 """The problem as the search sees it: fewer parameters, on better scales, with the same optimum."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from pypesto import Problem
 
 from semiquant_ext.arrays import Floats, Ints
+from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.objective.evaluator import Evaluator, Point, plan_inner
 from semiquant_ext.objective.starts import StartSampler
 from semiquant_ext.simulation.protocol import Accuracy
@@ -42,13 +43,14 @@ class Region:
 
         x = problem.objective.nominal
         x[problem.x_fixed_indices] = problem.x_fixed_vals
+        lower, upper = by_slot(problem.lb_full, "lower"), by_slot(problem.ub_full, "upper")
         return cls(
             by_slot(x, "nominal"),
             np.union1d(evaluator.outer[problem.x_free_indices], evaluator.plan.solver.slots),
-            by_slot(problem.lb_full, "lower"),
-            by_slot(problem.ub_full, "upper"),
-            by_slot(problem.lb_init_full, "lower"),
-            by_slot(problem.ub_init_full, "upper"),
+            lower,
+            upper,
+            np.clip(by_slot(problem.lb_init_full, "lower"), lower, upper),
+            np.clip(by_slot(problem.ub_init_full, "upper"), lower, upper),
         )
 
 
@@ -66,30 +68,24 @@ class Space:
     region: Region
 
     @classmethod
-    def build(
-        cls, public: Evaluator, layout: Layout, region: Region, profile: bool, use_barrier: bool
-    ) -> "Space":
-        """With ``profile``, scales, offsets and noise scales move inside even if unmarked."""
+    def build(cls, objective: Objective, region: Region) -> "Space":
+        """Unless the problem is joint, unmarked scales, offsets and noise scales go inside too."""
+        public, options = objective.evaluator, objective.options
+        layout, inner = public.layout, set(public.plan.solver.slots.tolist())
         n_table = len(layout.study.parameters)
-        free = np.union1d(
-            region.free[region.free < n_table], np.arange(n_table, len(layout.parameters))
-        )
-        if layout is public.layout:
-            free = region.free
-        inner = set(public.plan.solver.slots.tolist()) if profile else set()
         wanted = [
             slot
-            for slot in free.tolist()
-            if profile
-            and (slot in inner or slot >= n_table or _has_table_bounds(layout, region, slot))
+            for slot in region.free.tolist()
+            if options["hierarchical"]
+            and (slot in inner or _has_table_bounds(layout, region, slot))
         ]
-        plan = plan_inner(layout, wanted, use_barrier=use_barrier)
+        plan = plan_inner(layout, wanted, use_barrier=options["inner_solver"] == "barrier")
         wide = (region.lower > 0) & (region.upper >= _WIDE * region.lower)
         logarithmic = [
             s for s, p in enumerate(layout.parameters[:n_table]) if p.scale != "lin" or wide[s]
         ]
-        evaluator = replace(public, layout=layout, plan=plan, rescaled=frozenset(logarithmic))
-        evaluator = evaluator.changed(free=np.flatnonzero(np.isin(evaluator.outer, free)))
+        evaluator = public.changed(plan=plan, rescaled=frozenset(logarithmic))
+        evaluator = evaluator.changed(free=np.flatnonzero(np.isin(evaluator.outer, region.free)))
         return cls(evaluator, evaluator, region)
 
     def at_accuracy(self, values: Accuracy, derivatives: Accuracy) -> "Space":
@@ -118,16 +114,23 @@ class Space:
         """The searched coordinates of a point."""
         return self.evaluator.column_scales.from_linear(values[self.evaluator.column_slots])
 
-    def at(self, position: Floats) -> Point:
+    def locate(self, point: Point) -> Floats:
+        return np.clip(self.position(point.evaluation.workspace), *self.bounds)
+
+    def vector(self, position: Floats) -> Floats:
+        """The evaluator's argument."""
         x = self._base.copy()
         x[self.evaluator.columns] = position
-        return self.evaluator.at(x)
+        return x
+
+    def at(self, position: Floats) -> Point:
+        return self.evaluator.at(self.vector(position))
 
     def values(self, point: Point) -> Floats:
-        values = self.region.values.copy()
-        same_coefficients = len(values) == len(self.evaluator.layout.parameters)
-        size = len(values) if same_coefficients else len(self.evaluator.layout.study.parameters)
-        values[:size] = point.evaluation.workspace[:size]
+        region, values = self.region, self.region.values.copy()
+        free = region.free
+        solved = point.evaluation.workspace[free]
+        values[free] = np.clip(solved, region.lower[free], region.upper[free])
         return values
 
 

@@ -1,108 +1,171 @@
-"""One start: screen random points, descend roughly, and polish."""
+"""One start, from its random points to its record.
 
-from dataclasses import dataclass, field
+The default search works at loose integration tolerances, and ends a start when further steps gain
+too little to matter to the confidence region. Every reported value is computed at the user's own.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy.stats import qmc
 
 from semiquant_ext.arrays import Floats
 from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.objective.evaluator import EvaluationError, Point
-from semiquant_ext.runs.tasks import Record
-from semiquant_ext.search.descent import Effort, Landing, Patience, descend
+from semiquant_ext.runs.records import Record
+from semiquant_ext.search.accuracies import Spaces
+from semiquant_ext.search.confidence import confidence_margin
+from semiquant_ext.search.descent import Descent, Patience, Pull
+from semiquant_ext.search.misfit import MisfitTest
+from semiquant_ext.search.oscillation import Seeker
+from semiquant_ext.search.screening import screen
+from semiquant_ext.search.settings import DEFAULT, Choice, SearchSettings
 from semiquant_ext.search.space import Region, Space
-from semiquant_ext.simulation.protocol import Accuracy
+from semiquant_ext.search.swings import Rhythm, find_rhythm
+from semiquant_ext.search.walk import (
+    ITERATION_LIMIT,
+    NEAR_OPTIMUM,
+    OPTIMUM,
+    Effort,
+    Landing,
+    Limits,
+)
 
-
-@dataclass(frozen=True)
-class Strategy:
-    screened: int = 50
-    rough: Accuracy = Accuracy(1e-6, 1e-12, 1e-4, 1e-8, 5000)
-    guide: Accuracy = Accuracy(1e-5, 1e-10, 1e-3, 1e-6, 5000)
-    patience: Patience = Patience(1e-3, 10, 0.1, 300)
-    polish: Patience = Patience(1e-7, 10, 1e-3, 100)
-    options: dict[str, Any] = field(default_factory=dict)
+# Every fourth start goes without the pull and the search for an oscillation, in case they mislead.
+_PLAIN_PERIOD = 4
+# Per squared decade: a normal prior with a standard deviation of 1.3 decades.
+_PULL_WEIGHT = 0.6
+# A start ends when three steps gain less than this share of the confidence region's depth.
+_IRRELEVANT_SHARE = 1 / 20
+_ROUGH_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
-    """Called with a start's number. The record depends on that and on these fields alone."""
+class Searcher:
+    """Each record depends on these fields and on the call's arguments alone."""
 
     objective: Objective
     region: Region
+    settings: SearchSettings
     seed: int
-    given: Floats
-    """Full outer vectors for the first starts, which are not screened."""
-    strategy: Strategy = field(default_factory=Strategy)
-
-    @cached_property
-    def _exact(self) -> Space:
-        public, options = self.objective.evaluator, self.objective.options
-        barrier = options["inner_solver"] == "barrier"
-        return Space.build(public, public.layout, self.region, options["hierarchical"], barrier)
-
-    @cached_property
-    def _rough(self) -> Space:
-        return self._exact.at_accuracy(self.strategy.rough, self.strategy.guide)
-
-    @cached_property
-    def _fine(self) -> Space:
-        return self._exact.at_accuracy(self._exact.evaluator.accuracy, self.strategy.rough)
 
     def prepare(self) -> None:
-        """Compile and load the model here, so that workers inherit it."""
+        """Compile and load the model, so that workers inherit it."""
         self.objective.evaluator.simulator.prepare()
+        _ = self._spaces, self._misfits, self._rhythm
 
-    def __call__(self, number: int) -> Record:
-        effort = Effort()
-        strategy = self.strategy
-        x0 = self.given[number] if number < len(self.given) else None
+    def start(self, given: Floats, number: int) -> Record:
+        """``given`` holds full outer vectors for the first starts, which are taken as they are."""
+        self.prepare()
+        effort, generator = Effort(), np.random.default_rng([self.seed, number])
+        record: Record = {"x0": given[number] if number < len(given) else None}
+
+        def from_given(space: Space) -> Landing:
+            return self._descend(space, self._point(space, given[number]), effort, pulled=False)
+
+        def from_random(space: Space) -> Landing:
+            guided = number % _PLAIN_PERIOD != _PLAIN_PERIOD - 1
+            point = self._oscillating(space, generator, effort) if guided else None
+            pulled = guided and point is None
+            point = point or screen(space, generator, effort, self._fits)
+            record["x0"] = self._public_vector(point)
+            return self._descend(space, point, effort, pulled)
+
         try:
-            if x0 is None:
-                first = self._screen(number, effort)
-                x0 = self._public_vector(self._rough.values(first))
-            else:
-                first = self._rough.at(self._rough.position(self.objective.evaluator.workspace(x0)))
-            landing = descend(self._rough, first, strategy.patience, effort, strategy.options)
-            middle = landing.point.value, effort.derivatives
-            values = self._rough.values(landing.point)
-            point = self._fine.at(self._fine.position(values))
-            landing = descend(self._fine, point, strategy.polish, effort, strategy.options)
+            landing = self._roughly(from_given if number < len(given) else from_random)
+            if number >= len(given) and self.settings.polishes_leaders_only:
+                rough = self._record(landing, effort)
+                # Readings can be more precise than a loose integration.
+                if abs(rough["fval"] - landing.point.value) < self._irrelevant:
+                    return record | rough | {"rough": True}
+            if landing.status != ITERATION_LIMIT:
+                x = self._public_vector(landing.point)
+                landing = self._optimize(self.settings.optimizer, x, effort, generator)
+            return record | self._record(landing, effort)
         except EvaluationError as error:
-            return {"x0": x0, "fval": np.inf, "status": f"failed: {error}"}
-        return {"x0": x0, "middle": middle, **self._report(landing, effort)}
+            return record | {"fval": np.inf, "status": f"failed: {error}"}
 
-    def _screen(self, number: int, effort: Effort) -> Point:
-        space, best = self._rough, None
-        columns = space.evaluator.columns
-        generator = np.random.default_rng([self.seed, number])
-        shares = qmc.LatinHypercube(len(columns), rng=generator).random(self.strategy.screened)
-        for x in space.sampler.draw(shares):
-            effort.values += 1
-            try:
-                point = space.evaluator.at(space.sampler.complete(x))
-            except EvaluationError as error:
-                failure = error
-                continue
-            if best is None or point.value < best.value:
-                best = point
-        if best is None:
-            raise failure
-        return best
+    def go_on(self, choice: Choice, points: dict[int, Floats], number: int) -> Record:
+        """Run an optimiser from where a start ended."""
+        self.prepare()
+        effort, generator = Effort(), np.random.default_rng([self.seed, number, 1])
+        try:
+            return self._record(self._optimize(choice, points[number], effort, generator), effort)
+        except EvaluationError as error:
+            return {"fval": np.inf, "status": f"failed: {error}"}
 
-    def _public_vector(self, values: Floats) -> Floats:
+    @cached_property
+    def _spaces(self) -> Spaces:
+        return Spaces.of(self.objective, self.region)
+
+    @cached_property
+    def _misfits(self) -> MisfitTest:
+        return MisfitTest(self.objective.evaluator.layout.study.measurements)
+
+    def _fits(self, point: Point) -> bool:
+        return not self._misfits(point)
+
+    @cached_property
+    def _rhythm(self) -> Rhythm | None:
+        return find_rhythm(self.objective.evaluator.layout)
+
+    @cached_property
+    def _irrelevant(self) -> float:
+        return _IRRELEVANT_SHARE * confidence_margin(len(self._spaces.fine.evaluator.columns))
+
+    def _roughly(self, search: Callable[[Space], Landing]) -> Landing:
+        try:
+            return search(self._spaces.rough)
+        except EvaluationError:
+            return search(self._spaces.fine)
+
+    def _oscillating(
+        self, space: Space, generator: np.random.Generator, effort: Effort
+    ) -> Point | None:
+        if self._rhythm is None or not len(space.evaluator.columns):
+            return None
+        return Seeker(space, self._rhythm, generator, effort).find()
+
+    def _descend(self, space: Space, point: Point, effort: Effort, pulled: bool) -> Landing:
+        """The default optimiser's rough stages. Any other optimiser does all its work itself."""
+        if self.settings.optimizer != DEFAULT or not len(space.evaluator.columns):
+            return Landing(point, OPTIMUM)
+        limits = Limits(_ROUGH_TOLERANCE, self.settings.limits.max_iterations)
+        descent = Descent(limits, Patience(3, self._irrelevant, NEAR_OPTIMUM))
+        if self.objective.options["sensitivities"] == "adjoint":
+            descent = Descent(limits, Patience(15, self._irrelevant, NEAR_OPTIMUM), "bfgs")
+        if pulled and self._misfits(point):
+            patience = replace(descent.patience, gain=2 * self._irrelevant)
+            first = replace(descent, patience=patience, pull=_pull(space), good_enough=self._fits)
+            if (landing := first(space, point, effort)).status == ITERATION_LIMIT:
+                return landing
+            point = landing.point
+        landing = descent(space, point, effort)
+        return replace(landing, status=NEAR_OPTIMUM) if landing.status == OPTIMUM else landing
+
+    def _optimize(
+        self, choice: Choice, x: Floats, effort: Effort, generator: np.random.Generator
+    ) -> Landing:
+        space = self._spaces.fine
+        point = self._point(space, x)
+        if not len(space.evaluator.columns):
+            return Landing(point, OPTIMUM)
+        method = self.settings.method(choice, self.objective)
+        with np.errstate(all="ignore"):
+            return method(space, point, self.settings.limits, effort, generator)
+
+    def _point(self, space: Space, x: Floats) -> Point:
+        return space.at(space.position(self.objective.evaluator.workspace(x)))
+
+    def _public_vector(self, point: Point) -> Floats:
         public = self.objective.evaluator
-        inside = np.clip(values, self.region.lower, self.region.upper)
-        values = np.where(np.isin(np.arange(len(values)), self.region.free), inside, values)
-        return public.scales.from_linear(values[public.outer])
+        return public.scales.from_linear(self._spaces.fine.values(point)[public.outer])
 
-    def _report(self, landing: Landing, effort: Effort) -> Record:
+    def _record(self, landing: Landing, effort: Effort) -> Record:
         """The result in the terms of the user's own objective."""
-        public = self.objective.evaluator
-        x = self._public_vector(self._fine.values(landing.point))
-        point = public.at(x)
+        x = self._public_vector(landing.point)
+        point = self.objective.evaluator.at(x)
         return {
             "x": x,
             "fval": point.value,
@@ -110,4 +173,12 @@ class Start:
             "n_fval": effort.values,
             "n_grad": effort.derivatives,
             **self.objective.calculator.results(point),
+            **landing.details,
         }
+
+
+def _pull(space: Space) -> Pull:
+    """Towards the middle of the start points, for logarithms: their plateaus lie at both ends."""
+    columns = space.evaluator.columns
+    centre = space.sampler.draw(np.full((1, len(columns)), 0.5))[0, columns]
+    return Pull(centre, _PULL_WEIGHT * space.evaluator.column_scales.logarithmic)

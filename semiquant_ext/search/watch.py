@@ -5,12 +5,11 @@ finishing simulations.
 """
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from semiquant_ext.arrays import Floats
-from semiquant_ext.runs.tasks import Record
+from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.runs.worker import report_progress
-from semiquant_ext.search.start import Start
 from semiquant_ext.simulation.protocol import Derivatives, Request, Simulation, Simulator
 
 LONGEST_SILENCE = 600.0
@@ -32,16 +31,9 @@ class _Reporting:
         return self.simulator.simulate(request, parameters, derivatives)
 
 
-class WatchedStart:
-    """Gives the records that the start gives."""
-
-    def __init__(self, start: Start) -> None:
-        objective = copy.copy(start.objective)
-        simulator = _Reporting(objective.evaluator.simulator, LONGEST_SILENCE)
-        objective.evaluator = objective.evaluator.changed(simulator=simulator)
-        self._start = replace(start, objective=objective)
-
-    def __call__(self, number: int) -> Record:
-        # A machine of a cluster compiles here, before the first simulation starts the clock.
-        self._start.prepare()
-        return self._start(number)
+def watched(objective: Objective) -> Objective:
+    """An objective with the same values, whose worker is ended if a simulation hangs."""
+    objective = copy.copy(objective)
+    simulator = _Reporting(objective.evaluator.simulator, LONGEST_SILENCE)
+    objective.evaluator = objective.evaluator.changed(simulator=simulator)
+    return objective

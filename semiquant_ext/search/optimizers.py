@@ -1,0 +1,216 @@
+"""Thin adapters over fides, SciPy, cma and pyPESTO's optimisers.
+
+Each takes a space and a start, and lands on the best point that it has seen.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pypesto
+from scipy import optimize
+
+from semiquant_ext.arrays import Floats
+from semiquant_ext.objective.adapter import Objective
+from semiquant_ext.objective.evaluator import EvaluationError, Point
+from semiquant_ext.search.descent import Curvature, Descent, Patience
+from semiquant_ext.search.space import Space
+from semiquant_ext.search.walk import (
+    ITERATION_LIMIT,
+    OPTIMUM,
+    STALLED,
+    Effort,
+    Landing,
+    Limits,
+    Walk,
+    differentiate,
+)
+
+Optimizer = Callable[[Space, Point, Limits, Effort, np.random.Generator], Landing]
+
+# Along a flat valley a descent gains a little for thousands of steps. It has reached the optimum
+# when ten of them gain less than this many tolerances.
+_CRAWL = 100.0
+
+
+def trust_region(curvature: Curvature) -> Optimizer:
+    def descend(
+        space: Space, start: Point, limits: Limits, effort: Effort, _: np.random.Generator
+    ) -> Landing:
+        patience = Patience(10, _CRAWL * limits.tolerance, OPTIMUM)
+        return Descent(limits, patience, curvature)(space, start, effort)
+
+    return descend
+
+
+def least_squares(
+    space: Space, start: Point, limits: Limits, effort: Effort, _: np.random.Generator
+) -> Landing:
+    """SciPy's trust-region reflective method. The inner parameters are projected out."""
+    walk = Walk(space, start, effort, differentiate(space, start, effort).hessian())
+    first, latest = start.evaluation.residuals(), start
+
+    def residuals(scaled: Floats) -> Floats:
+        nonlocal latest
+        if (point := walk.visit(scaled)) is None:
+            return np.full(len(first), np.inf)
+        latest = point
+        return point.evaluation.residuals()
+
+    def jacobian(_: Floats) -> Floats:
+        # SciPy asks for it only where it has just asked for the residuals.
+        return differentiate(space, latest, effort).whitened() * walk.units
+
+    try:
+        result = optimize.least_squares(
+            residuals,
+            walk.start,
+            jacobian,
+            (walk.lower, np.maximum(walk.upper, np.nextafter(walk.lower, np.inf))),
+            ftol=max(2 * limits.tolerance / len(first), 1e-15),
+            xtol=1e-12,
+            max_nfev=limits.max_iterations + 1,
+        )
+    except (EvaluationError, ValueError):
+        return Landing(walk.best, STALLED)
+    return Landing(walk.best, OPTIMUM if result.status else ITERATION_LIMIT)
+
+
+def quasi_newton(
+    space: Space, start: Point, limits: Limits, effort: Effort, _: np.random.Generator
+) -> Landing:
+    """SciPy's L-BFGS-B."""
+    walk = Walk(space, start, effort)
+    slope = differentiate(space, start, effort, curvature=False).gradient() * walk.units
+    # Its first step is the gradient itself, which must not leap to a corner of the box.
+    size = max(float(np.linalg.norm(slope)), 1.0)
+
+    def evaluate(scaled: Floats) -> tuple[float, Floats]:
+        if (point := walk.visit(scaled)) is not None:
+            try:
+                gradient = differentiate(space, point, effort, curvature=False).gradient()
+                return (point.value - start.value) / size, gradient * walk.units / size
+            except EvaluationError:
+                pass
+        # The line search backs off from a high value, but gives up at an infinite one.
+        return 1.0, np.zeros(len(scaled))
+
+    options = {"ftol": 0.0, "gtol": 0.0, "maxcor": 30, "maxfun": np.inf}
+    return _minimize(walk, limits, evaluate, "L-BFGS-B", options, jac=True)
+
+
+def direction_set(
+    space: Space, start: Point, limits: Limits, effort: Effort, _: np.random.Generator
+) -> Landing:
+    """SciPy's Powell method. With bounds it searches whole lines, and can end above its start."""
+    walk = Walk(space, start, effort)
+
+    def evaluate(scaled: Floats) -> float:
+        outside = float(np.sum((scaled - np.clip(scaled, walk.lower, walk.upper)) ** 2))
+        point = walk.visit(scaled)
+        return (start.value + 1e6 if point is None else point.value) + outside
+
+    return _minimize(walk, limits, evaluate, "Powell", {"ftol": 0.0, "xtol": 1e-3}, bounded=False)
+
+
+def _minimize(
+    walk: Walk,
+    limits: Limits,
+    function: Callable[[Floats], Any],
+    method: str,
+    options: dict[str, Any],
+    jac: bool = False,
+    bounded: bool = True,
+) -> Landing:
+    """SciPy's tolerances are relative to the value, whose zero means nothing here."""
+    trail = [walk.best.value]
+    window = 10 if jac else 1
+
+    def has_converged() -> bool:
+        return len(trail) > window and trail[-1 - window] - trail[-1] < _CRAWL * limits.tolerance
+
+    def after_step(_: Floats) -> None:
+        trail.append(walk.best.value)
+        if has_converged():
+            raise StopIteration
+
+    result = optimize.minimize(
+        function,
+        walk.start,
+        method=method,
+        jac=jac or None,
+        bounds=optimize.Bounds(walk.lower, walk.upper) if bounded else None,
+        callback=after_step,
+        options=options | {"maxiter": limits.max_iterations},
+    )
+    if result.success or has_converged():
+        return Landing(walk.best, OPTIMUM)
+    return Landing(walk.best, ITERATION_LIMIT if result.nit >= limits.max_iterations else STALLED)
+
+
+def evolution(
+    space: Space, start: Point, limits: Limits, effort: Effort, generator: np.random.Generator
+) -> Landing:
+    """CMA-ES, which needs no derivatives. An iteration is a generation."""
+    import cma
+
+    walk = Walk(space, start, effort)
+    # cma wants two dimensions at least, and open sides as None.
+    spare = max(0, 2 - len(walk.start))
+    bounds = [
+        [*np.where(np.isfinite(side), side, None), *[None] * spare]
+        for side in (walk.lower, np.maximum(walk.upper, walk.lower + 1e-9))
+    ]
+    strategy = cma.CMAEvolutionStrategy(
+        np.pad(walk.start, (0, spare)),
+        1.0,
+        {
+            "bounds": bounds,
+            "maxiter": limits.max_iterations,
+            "tolfun": _CRAWL * limits.tolerance,
+            "randn": lambda *shape: generator.standard_normal(shape),
+            "seed": np.nan,
+            "verbose": -9,
+            "signals_filename": "",
+        },
+    )
+    while not (reasons := strategy.stop()):
+        population = strategy.ask()
+        points = [walk.visit(member[: len(walk.start)]) for member in population]
+        worst = max([start.value, *(point.value for point in points if point)])
+        strategy.tell(population, [point.value if point else worst + 1 for point in points])
+    if "maxiter" in reasons:
+        return Landing(walk.best, ITERATION_LIMIT)
+    return Landing(walk.best, OPTIMUM if {"tolfun", "tolx"} & set(reasons) else STALLED)
+
+
+def from_pypesto(optimizer: pypesto.optimize.Optimizer) -> Optimizer:
+    """It sees the user's scales, and keeps its own limits."""
+
+    def minimize(
+        space: Space, start: Point, _: Limits, effort: Effort, generator: np.random.Generator
+    ) -> Landing:
+        evaluator, region = space.evaluator.changed(rescaled=frozenset()), space.region
+        x, lower, upper = (
+            evaluator.scales.from_linear(values[evaluator.outer])
+            for values in (space.values(start), region.lower, region.upper)
+        )
+        fixed = np.setdiff1d(np.arange(len(x)), evaluator.columns)
+        problem = pypesto.Problem(
+            Objective(evaluator, {}),
+            lower,
+            upper,
+            x_fixed_indices=fixed.tolist(),
+            x_fixed_vals=x[fixed].tolist(),
+        )
+        # pyPESTO's stochastic optimisers draw from NumPy's global generator.
+        np.random.seed(generator.integers(2**32))  # noqa: NPY002
+        first = np.clip(problem.get_reduced_vector(x), problem.lb, problem.ub)
+        options = pypesto.optimize.OptimizeOptions(allow_failed_starts=False)
+        result = optimizer.minimize(problem, first, "0", optimize_options=options)
+        effort.values += result.n_fval + result.n_res
+        effort.derivatives += result.n_grad + result.n_sres
+        end = space.at(space.position(evaluator.workspace(result.x)))
+        return Landing(min(start, end, key=lambda point: point.value), str(result.message))
+
+    return minimize

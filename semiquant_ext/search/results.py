@@ -1,0 +1,47 @@
+"""Gathers finished starts into a pyPESTO result."""
+
+import numpy as np
+import pypesto
+from pypesto.result import OptimizerResult
+
+from semiquant_ext.objective.evaluator import EvaluationError
+from semiquant_ext.runs.tasks import Outcome
+from semiquant_ext.search.walk import NEAR_OPTIMUM, OPTIMUM
+
+_RESULT_KEYS = ("x", "x0", "n_fval", "n_grad", "inner_parameters", "spline_knots")
+
+
+def gather(
+    problem: pypesto.Problem, outcomes: dict[int, Outcome], optimizer: str
+) -> pypesto.Result:
+    """Best start first. ``id`` is the start's number, and ``time`` its CPU seconds."""
+    starts = []
+    for number, outcome in sorted(outcomes.items()):
+        record = outcome.record or {"fval": np.inf, "status": f"failed: {outcome.error}"}
+        start = OptimizerResult(
+            id=str(number),
+            fval=record["fval"],
+            message=record["status"],
+            exitflag=int(record["status"] in (OPTIMUM, NEAR_OPTIMUM)) if "x" in record else -1,
+            time=outcome.cpu_seconds,
+            optimizer=optimizer,
+        )
+        start.update({key: record[key] for key in _RESULT_KEYS if key in record})
+        start.free_indices = np.array(problem.x_free_indices, dtype=int)
+        starts.append(start)
+    result = pypesto.Result(problem)
+    result.optimize_result.append(starts)
+    if starts and (best := result.optimize_result.list[0]).x is not None:
+        _add_derivatives(problem, best)
+    return result
+
+
+def _add_derivatives(problem: pypesto.Problem, start: OptimizerResult) -> None:
+    """For pyPESTO's approximate profiles. Other starts go without: these cost a dozen steps."""
+    try:
+        point = problem.objective.evaluator.at(start.x, order=2)
+        gradient, hessian = point.gradient(), point.hessian()
+    except EvaluationError:
+        return
+    start.grad = problem.get_full_vector(gradient, x_is_grad=True)
+    start.hess = problem.get_full_matrix(hessian)

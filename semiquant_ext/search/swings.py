@@ -1,0 +1,77 @@
+"""Counts the rises and falls of a time course: in noisy readings, and in a model's outputs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import signal, stats
+
+from semiquant_ext.arrays import Floats, Ints
+from semiquant_ext.inner.planning import groups_of
+from semiquant_ext.tables.layout import Layout
+
+_FEWEST_TIMES = 12
+_FEWEST_TURNS = 3
+# A turn must stand out by this many noise levels, and by this share of the readings' range.
+_LEAST_SIGNIFICANCE, _LEAST_SHARE = 3.5, 0.1
+# A swing this many decades below the largest counts for nothing.
+_DECADES = 5.0
+# Smaller relative changes from one time to the next may be integration error.
+_RESOLUTION = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Rhythm:
+    """The time course of readings that turns most often."""
+
+    turns: Floats
+    """The times of its peaks and troughs."""
+    experiment: int
+    outputs: Ints
+    """The model outputs that it depends on."""
+
+    def series(self, layout: Layout) -> list[Ints]:
+        """For each of those outputs, the layout's probes in order of time."""
+        experiment, time, output, _ = layout.probes
+        ours = (experiment == self.experiment) & np.isfinite(time)
+        chosen = (np.flatnonzero(ours & (output == index)) for index in self.outputs)
+        return [probes[np.argsort(time[probes])] for probes in chosen if len(probes) > 1]
+
+
+def find_rhythm(layout: Layout) -> Rhythm | None:
+    """None unless some readings oscillate."""
+    study, found = layout.study, None
+    rows = study.measurements
+    usable = np.flatnonzero(np.isfinite(rows.reading) & np.isfinite(rows.time))
+    course = rows.observable[usable] * len(study.experiments) + rows.experiment[usable]
+    for members in (usable[group] for group in groups_of(course) if len(group) >= _FEWEST_TIMES):
+        turns = turning_times(rows.time[members], rows.reading[members])
+        if len(turns) >= (_FEWEST_TURNS if found is None else len(found.turns) + 1):
+            symbols = study.observables[rows.observable[members[0]]].formula.free_symbols
+            outputs = np.flatnonzero([bool(symbols & o.free_symbols) for o in layout.outputs])
+            found = Rhythm(turns, int(rows.experiment[members[0]]), outputs)
+    return found if found and found.series(layout) else None
+
+
+def turning_times(time: Floats, readings: Floats) -> Floats:
+    """The peaks and troughs that noise does not explain."""
+    times, position, counts = np.unique(time, return_inverse=True, return_counts=True)
+    if len(times) < _FEWEST_TIMES:
+        return times[:0]
+    means = np.bincount(position, readings) / counts
+    # A third difference has 20 times the variance of the noise, and little of a smooth signal.
+    noise = stats.median_abs_deviation(np.diff(means, 3), scale="normal") / np.sqrt(20)
+    smooth = np.convolve(np.pad(means, 1, mode="edge"), [0.25, 0.5, 0.25], mode="valid")
+    least = max(_LEAST_SIGNIFICANCE * noise, _LEAST_SHARE * np.ptp(smooth))
+    turns = [signal.find_peaks(sign * smooth, prominence=least)[0] for sign in (1, -1)]
+    return times[np.sort(np.concatenate(turns))]
+
+
+def count_swings(outputs: Floats) -> float:
+    """Rises and falls, where a small one counts in part: so a search can make it grow."""
+    steps = np.diff(outputs)
+    steps = steps[np.abs(steps) > _RESOLUTION * np.abs(outputs[1:])]
+    if not len(steps):
+        return 0.0
+    rising = steps > 0
+    sizes = np.abs(np.add.reduceat(steps, np.flatnonzero(np.append(True, np.diff(rising)))))
+    return float(np.maximum(1 + np.log10(sizes / sizes.max()) / _DECADES, 0).sum())

@@ -1,0 +1,88 @@
+"""What every optimiser shares: limits, coordinates, the count of work and the best point."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from semiquant_ext.arrays import Floats
+from semiquant_ext.objective.evaluator import EvaluationError, Point
+from semiquant_ext.search.space import Space
+
+OPTIMUM = "local optimum"
+NEAR_OPTIMUM = "near an optimum"
+STALLED = "stalled"
+ITERATION_LIMIT = "iteration limit"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """When an optimiser ends. All of it counts steps, so a result never depends on the clock."""
+
+    tolerance: float
+    """It has converged when a step gains less than this."""
+    max_iterations: int
+
+
+@dataclass
+class Effort:
+    """The work of one start."""
+
+    values: int = 0
+    derivatives: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Landing:
+    """Where an optimiser ended, and why."""
+
+    point: Point
+    status: str
+    details: dict[str, Any] = field(default_factory=dict)
+    """Further entries for the start's record."""
+
+
+def attempt(space: Space, position: Floats, effort: Effort) -> Point | None:
+    """The point at a position, or None where the objective has no value."""
+    effort.values += 1
+    try:
+        return space.at(position)
+    except EvaluationError:
+        return None
+
+
+class Walk:
+    """A space in coordinates of which one unit is a large but plausible step.
+
+    That suits trust regions, first steps and sampling widths alike. A logarithm's unit is a
+    decade. Any other is a quarter of its range or, if the curvature is known and says less, what
+    moves the residuals by one standard deviation each, whatever the user's units are.
+    """
+
+    def __init__(
+        self, space: Space, start: Point, effort: Effort, curvature: Floats | None = None
+    ) -> None:
+        self.space, self.best, self.effort = space, start, effort
+        lower, upper = space.bounds
+        position = space.locate(start)
+        reach = (1.0 if curvature is None else 1e3) * np.abs(position) + 1
+        units = np.where(np.isfinite(upper - lower) & (upper > lower), (upper - lower) / 4, reach)
+        if curvature is not None:
+            units = np.minimum(units, np.sqrt(len(start.evaluation.mean) / curvature.diagonal()))
+        self.units = np.where(space.evaluator.column_scales.logarithmic, 1.0, units)
+        self.lower, self.upper = lower / self.units, upper / self.units
+        self.start = position / self.units
+
+    def visit(self, scaled: Floats) -> Point | None:
+        point = attempt(self.space, np.clip(scaled * self.units, *self.space.bounds), self.effort)
+        if point is not None and point.value < self.best.value:
+            self.best = point
+        return point
+
+
+def differentiate(space: Space, point: Point, effort: Effort, curvature: bool = True) -> Point:
+    """The point with its sensitivities. Raises ``EvaluationError``."""
+    effort.derivatives += 1
+    if curvature or space.guide.sensitivities == "forward":
+        return space.guide.differentiate(point)
+    return space.guide.at(space.vector(space.locate(point)), order=1)
