@@ -10,7 +10,6 @@ import numpy as np
 import sympy
 
 from semiquant_ext.arrays import Floats
-from semiquant_ext.options import flag
 from semiquant_ext.simulation.cutting import obstacle
 from semiquant_ext.simulation.model import Model, Recipe, load
 from semiquant_ext.simulation.planning import plan
@@ -28,14 +27,9 @@ _preparing = threading.RLock()
 
 
 class AmiciSimulator:
-    """Cheap to make, copy and pickle: the compiled model is loaded at the first use.
+    """Cheap to make, copy and pickle: the compiled model is loaded at the first use."""
 
-    With ``trailing=False``, all integration is by AMICI's own solver.
-    """
-
-    def __init__(
-        self, study: Study, outputs: Sequence[sympy.Expr], *, trailing: bool = True
-    ) -> None:
+    def __init__(self, study: Study, outputs: Sequence[sympy.Expr]) -> None:
         self._recipe = Recipe(
             sbml=study.files.sbml,
             version=study.files.version,
@@ -44,7 +38,6 @@ class AmiciSimulator:
             targets=frozenset(n for e in study.experiments for p in e.periods for n in p.changes),
         )
         self._experiments, self._parameters = study.experiments, study.parameters
-        self._trailing = flag("trailing", trailing)
         self._pilot = Pilot(study)
         self._local = _Local()
 
@@ -102,7 +95,7 @@ class AmiciSimulator:
         model = self._model()
         with _preparing:
             stages = plan(model, experiments, sizes.least_units(self._parameters), request)
-        return Runner(stages, request, Solvers(model, request.accuracy, sizes, self._trailing))
+        return Runner(stages, request, Solvers(model, request.accuracy, sizes))
 
 
 class _Local(threading.local):

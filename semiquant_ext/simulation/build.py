@@ -8,11 +8,23 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import sympy
+
 from semiquant_ext.errors import InputError, SemiquantError
 from semiquant_ext.simulation.dynamics import ID, UNIT, VALUE, Dynamics
 
-SOURCES = Path(__file__).with_name("native")
-"""What is compiled with every model."""
+CMAKE_SETTINGS = """
+# Parsing AMICI's headers is most of the work, so all of a model's files become one unit. The
+# model's class comes first, ahead of the macros that the other files define.
+list(REVERSE SRC_LIST_LIB)
+set_target_properties(${PROJECT_NAME} PROPERTIES
+  SOURCES "${SRC_LIST_LIB}" UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# Lets the compiler evaluate a repeated pow or exp once. No result changes.
+target_compile_options(${PROJECT_NAME} PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang>:-fno-math-errno>)
+# CVODES makes many tiny calls, which need not go through the dynamic linker's table.
+target_link_options(_${PROJECT_NAME} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions>)
+"""
+TINY = sympy.Float(1e-100)
 
 
 def check_compiler() -> None:
@@ -32,7 +44,8 @@ def check_compiler() -> None:
 def build(dynamics: Dynamics, name: str, folder: Path, log: Path) -> None:
     """Leave the importable package in ``folder / name``."""
     _generate(dynamics, name, folder)
-    _add_sources(name, folder)
+    with (folder / "CMakeLists.txt").open("a", encoding="utf-8") as file:
+        file.write(CMAKE_SETTINGS)
     environment = {"AMICI_PARALLEL_COMPILE": "2", **os.environ, "PATH": _search_path()}
     command = [sys.executable, "setup.py", "build_ext", "--build-lib=.", "--build-temp=build"]
     with log.open("wb") as output:
@@ -48,16 +61,21 @@ def build(dynamics: Dynamics, name: str, folder: Path, log: Path) -> None:
     shutil.rmtree(folder / name / "lib", ignore_errors=True)
 
 
-def _add_sources(name: str, folder: Path) -> None:
-    for header in SOURCES.glob("*.h"):
-        shutil.copy(header, folder)
-    for source, target in [("settings.cmake", "CMakeLists.txt"), ("module.i", f"swig/{name}.i")]:
-        with (folder / target).open("ab") as file:
-            file.write((SOURCES / source).read_bytes())
-    for pattern in ("dwd*.cpp", "dxdotd*.cpp", "dyd*.cpp"):
-        for derivative in folder.glob(pattern):
-            code = re.sub(rb"std::(log|pow)\(", rb"semiquant::\1(", derivative.read_bytes())
-            derivative.write_bytes(b'#include "finite.h"\n' + code)
+def finite_at_zero(formula: sympy.Basic) -> sympy.Basic:
+    """The slopes of a Hill term ``x^n`` hold ``x^n log(x)`` and ``x x^(n-1)``.
+
+    These tend to zero with ``x``, but evaluate to zero times infinity at a zero dose or an empty
+    pool. Moving the infinite factor off zero gives the limit, and changes no digit elsewhere.
+    """
+    shifted = {}
+    for power in formula.atoms(sympy.Pow):
+        base, exponent = power.args
+        if not base.is_number and not exponent.is_integer:
+            if not exponent.is_number:
+                shifted[sympy.log(base)] = sympy.log(base + TINY)
+            if exponent.as_coeff_Add()[0] < 0:
+                shifted[power] = (base + TINY) ** exponent
+    return formula.xreplace(shifted)
 
 
 def _search_path() -> str:
@@ -79,7 +97,7 @@ def _generate(dynamics: Dynamics, name: str, folder: Path) -> None:
             ],
             # Eliminated states cannot take the initial sensitivities that each period is given.
             compute_conservation_laws=False,
-            simplify=None,
+            simplify=finite_at_zero,
             compile=False,
         )
     except (SBMLException, NotImplementedError, ValueError, RuntimeError) as error:

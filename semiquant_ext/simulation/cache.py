@@ -17,7 +17,7 @@ import sympy
 from filelock import FileLock
 
 from semiquant_ext.errors import SemiquantError
-from semiquant_ext.simulation.build import SOURCES, build, check_compiler
+from semiquant_ext.simulation.build import CMAKE_SETTINGS, build, check_compiler
 from semiquant_ext.simulation.dynamics import Dynamics
 
 logger = logging.getLogger("semiquant_ext")
@@ -61,7 +61,7 @@ def _name(dynamics: Dynamics) -> str:
         dynamics.sbml,
         [sympy.srepr(output) for output in dynamics.outputs],
         dynamics.fixed,
-        [source.read_bytes() for source in sorted(SOURCES.glob("*.*"))],
+        CMAKE_SETTINGS,
         REVISION,
         amici.__version__,
         sundials._SWIG_VERSION,

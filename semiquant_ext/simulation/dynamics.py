@@ -43,8 +43,6 @@ class Dynamics:
     """The compiled parameters that need no derivatives."""
     drivers: frozenset[str]
     """The ids, as the user wrote them, that reactions, rate rules and events use directly."""
-    uses_time: bool
-    """Whether the model's own formulas hold the time."""
 
 
 def reduce_to_dynamics(
@@ -59,8 +57,7 @@ def reduce_to_dynamics(
     model = document.getModel()
     _strip(model)
     drivers = _drivers(model)
-    in_formulas = drivers | ids_in([*model.getListOfRules()])
-    used = in_formulas | names_in(outputs)
+    used = drivers | names_in(outputs) | ids_in([*model.getListOfRules()])
     for name in sorted(names_in(outputs) - {TIME.name}):
         if model.getElementBySId(name) is None:
             _add_parameter(model, name)
@@ -96,9 +93,8 @@ def reduce_to_dynamics(
 
     renamed = {symbol(name): symbol(ID + name) for name in names_in(outputs) - {TIME.name}}
     renamed |= {symbol(name): symbol(UNIT + name) * symbol(VALUE + name) for name in inlined}
-    sbml = libsbml.writeSBMLToString(document)
     return Dynamics(
-        sbml=sbml,
+        sbml=libsbml.writeSBMLToString(document),
         outputs=tuple(output.xreplace(renamed) for output in outputs),
         fixed=(
             *(ID + name for name in parameters if name not in varying),
@@ -106,7 +102,6 @@ def reduce_to_dynamics(
             *flags,
         ),
         drivers=frozenset(drivers),
-        uses_time=TIME.name in in_formulas or "sbml/symbols/time" in sbml,
     )
 
 

@@ -69,7 +69,7 @@ class Model:
             varying=derived | given,
             assigned=given.union(equations.assigned),
         )
-        self.n_outputs, self.uses_time = len(recipe.outputs), dynamics.uses_time
+        self.n_outputs = len(recipe.outputs)
         self.drivers = equations.inputs_of(dynamics.drivers)
         self.output_inputs = [equations.inputs_of(names_in([f])) for f in recipe.outputs]
         self._defaults = dict.fromkeys(sorted(recipe.targets), sympy.nan) | equations.initial

@@ -7,9 +7,10 @@ The calls go to AMICI's C++ bindings directly: its Python wrappers build views a
 huge ``s`` that is ``w`` to the last bit, whatever the integration error of ``y``.
 """
 
+import ctypes
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from amici._installation import amici as bindings
@@ -20,6 +21,7 @@ from semiquant_ext.simulation.solvers import Method, Solvers
 from semiquant_ext.simulation.stages import Stage, Status
 
 NOISE_SCALE = 2.0**160
+_POINTERS = ctypes.c_size_t * 2
 
 
 @dataclass
@@ -33,41 +35,25 @@ class Outcome:
     """Adjoint ones, already weighted and summed over the probes."""
 
 
-class Result(NamedTuple):
-    """AMICI's arrays of these names. Those that were not computed are empty."""
-
-    y: bytes
-    sy: bytes
-    x: bytes
-    sx: bytes
-    sllh: bytes
-
-
 class Batch:
     """Stages that do not wait for each other and need the same solver."""
 
     def __init__(self, stages: list[Stage], method: Method, solver: Any, threads: int) -> None:
-        self.stages, self.method = stages, method
+        self.stages, self.method, self._solver, self._threads = stages, method, solver, threads
         self.data = [_make_data(stage, method.derivatives) for stage in stages]
-        amici = stages[0].model.amici
-        self._native, self._model = amici.module, amici.get()
-        self._owner, self._solver = solver, solver.get()
-        self._threads = min(threads, len(stages))
-        self._pointers = bindings.ExpDataPtrVector(self.data)
+        self._inputs = (
+            solver.get(),
+            bindings.ExpDataPtrVector(self.data),
+            stages[0].model.amici.get(),
+        )
 
-    def run(self) -> list[Result]:
-        """Either call copies solver and model for each stage, so no run sees an earlier one."""
-        native, solver, model = self._native, self._solver, self._model
-        if self.method.smooth and self._threads == 1:
-            try:
-                return [Result(*native.smooth_run_bytes(solver, d, model)) for d in self.data]
-            except RuntimeError as error:
-                raise SimulationError(f"The integration failed: {error}") from error
-        results = bindings.run_simulations(solver, self._pointers, model, True, self._threads)
+    def run(self) -> list[Any]:
+        # This copies solver and model for each stage, so no run sees an earlier one.
+        results = bindings.run_simulations(*self._inputs, True, self._threads)
         for result in results:
             if result.status not in (bindings.AMICI_SUCCESS, bindings.AMICI_NOT_RUN):
                 raise SimulationError(_failure(result))
-        return [Result(*native.result_bytes(result)) for result in results]
+        return results
 
 
 class Runner:
@@ -140,20 +126,20 @@ def _set_weights(data: Any, stage: Stage, weights: Floats) -> None:
 
 
 def _collect(
-    result: Result, stage: Stage, status: Status, derivatives: Derivatives, outcome: Outcome
+    result: Any, stage: Stage, status: Status, derivatives: Derivatives, outcome: Outcome
 ) -> None:
     """Add a stage's result to the outcome, and move its status from its start to its end."""
     if derivatives == "adjoint":
         outcome.values[stage.probes] = 0
-        gradient = -np.frombuffer(result.sllh) @ stage.chain(status)
+        gradient = -_array(result.sllh) @ stage.chain(status)
         outcome.gradients.append((stage, _finite(gradient)))
         return
     states, n_outputs = stage.model.state_slots, stage.model.n_outputs
-    values = _side_by_side(result.y, result.x, (len(stage.times),))
+    values = _side_by_side(stage, result.y, result.x)
     outcome.values[stage.probes] = values[stage.time_index, stage.output_index]
     if derivatives == "forward":
         chain = stage.chain(status)
-        responses = _side_by_side(result.sy, result.sx, (len(stage.times), len(stage.plist)))
+        responses = _side_by_side(stage, result.sy, result.sx, len(stage.plist))
         block = responses[stage.time_index, :, stage.output_index] @ chain
         outcome.blocks.append((stage, _finite(block)))
         if stage.end is not None and status.derivatives is not None:
@@ -162,11 +148,23 @@ def _collect(
         status.values[states] = values[-1, n_outputs:]
 
 
-def _side_by_side(outputs: bytes, states: bytes, shape: tuple[int, ...]) -> Floats:
-    first = np.frombuffer(outputs).reshape(*shape, -1)
-    if not states:
+def _side_by_side(stage: Stage, outputs: Any, states: Any, *columns: int) -> Floats:
+    """By time, then by column if there are any, then the outputs followed by the states."""
+    shape = (len(stage.times), *columns)
+    first = _array(outputs).reshape(*shape, stage.model.n_outputs)
+    if not stage.with_states:
         return first
-    return np.concatenate((first, np.frombuffer(states).reshape(*shape, -1)), axis=-1)
+    return np.concatenate((first, _array(states).reshape(*shape, len(stage.model.states))), -1)
+
+
+def _array(vector: Any) -> Floats:
+    """Copy a ``std::vector<double>``, which starts with pointers to its beginning and its end.
+
+    Iterating over SWIG's proxy takes a microsecond for each number, and AMICI's
+    ``stdVec2ndarray`` calls NumPy without the interpreter's lock, which crashes Python 3.12.
+    """
+    begin, end = _POINTERS.from_address(int(vector.this))
+    return np.frombuffer(ctypes.string_at(begin, end - begin))
 
 
 def _finite(derivatives: Floats) -> Floats:
