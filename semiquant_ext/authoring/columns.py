@@ -35,6 +35,7 @@ _ERRORS = ("sd", "std", "stdev", "sigma", "sem", "se", "error", "err", "noise", 
 _SUMMARIES = ("total", "sum", "mean", "average")  # a spreadsheet's, unless spelt as in the model
 _MISSING = ("", "na", "nan", "none", "null")
 _UNIT = re.compile(r"(?<=\S)(?: \([^()]*\)| ?\[[^\[\]]*\])$")
+_COPY = re.compile(r" #\d+$")  # the reader's mark on a repeated name
 _REPLICATE = re.compile(r"[ _.#-]+(?:(?:r|rep|replicate)[ _]?)?\d+$|[ _]mean$", re.IGNORECASE)
 _ERROR_OF = re.compile(
     rf"(.+)[ _.-](?:{'|'.join(_ERRORS)})|(?:{'|'.join(_ERRORS)})[ _.-](.+)", re.I
@@ -141,7 +142,7 @@ class _Reader:
         readouts: dict[str, str | None] = {}
         errors = {}  # by the name of their readout
         for name in self.open:
-            plain = _UNIT.sub("", name)
+            plain = _UNIT.sub("", _COPY.sub("", name))
             if self._id(plain) is None and name not in self.meanings:
                 if self._initial(plain):
                     continue
@@ -206,8 +207,8 @@ class _Reader:
 
     def _formula(self, name: str) -> str | None:
         """What a readout's name means in the model, with any unit and replicate number left off."""
-        plain = _UNIT.sub("", name)
-        for spelling in (name, plain, _REPLICATE.sub("", plain)):
+        plain = _UNIT.sub("", _COPY.sub("", name))
+        for spelling in (name, _COPY.sub("", name), plain, _REPLICATE.sub("", plain)):
             if spelling in self.meanings:
                 return self._given_formula(spelling)
             if found := self._id(spelling):
@@ -262,7 +263,7 @@ def _labels(formulas: Mapping[str, str | None]) -> dict[str, str]:
     labels = {}
     for names in by_formula.values():
         parts = []
-        for name in names:
+        for name in (_COPY.sub("", name) for name in names):
             plain = _UNIT.sub("", name)
             stem = _REPLICATE.sub("", plain)
             number = plain[len(stem) :].strip(" _.#-")

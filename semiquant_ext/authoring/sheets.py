@@ -49,7 +49,7 @@ def read_sheet(path: Path, time: str | None, sheet: str | None) -> tuple[Table, 
 
 
 def _schema(time: str) -> Schema:
-    return Schema("readings", 1, {time: Holds.NUMBER}, {}, others=Holds.NUMBER)
+    return Schema("readings", 1, {time: Holds.NUMBER}, {}, others=Holds.NUMBER, repeats=True)
 
 
 def _find_time(rows: Iterable[list[str]], wanted: str | None) -> tuple[int, str] | None:

@@ -54,6 +54,12 @@ def build_table(
     faults = Faults()
     known = {fold(name): name for name in schema.columns}
     names = [known.get(fold(name), name) for name in header]
+    if schema.repeats:
+        seen: Counter[str] = Counter()
+        for i, name in enumerate(names):
+            seen[name] += 1
+            if name and name not in schema.columns and seen[name] > 1:
+                names[i] = f"{name} #{seen[name]}"
     _check_header(schema, names, f"{place} {header_line}", faults)
     # An unnamed first column holds the row labels that pandas and R write.
     stray = [i for i, name in enumerate(names) if i and not name and any(grid[:, i])]

@@ -118,6 +118,7 @@ def test_few_readings_get_a_simpler_mapping_but_never_none(tmp_path, count, form
         ("B rep 7,B rep 12", 1),
         ("B,B.1", 1),
         ("B,B", 1),
+        ("B (nM),B (nM)", 1),
         ("B_10,B_100", 2),
         ("B (10 nM),B (100 nM)", 2),
     ],

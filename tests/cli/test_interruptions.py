@@ -15,7 +15,7 @@ FIT = "semiquant fit problem/problem.yaml --out run --workers 2 --starts"
 
 
 def finished(run):
-    return contents(run / "tasks")
+    return contents(run / "tasks/starts")
 
 
 def test_a_run_survives_each_kind_of_stop(launch, tmp_path):
