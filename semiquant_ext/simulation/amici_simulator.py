@@ -61,7 +61,7 @@ class AmiciSimulator:
     ) -> Simulation:
         runner = self._runner(request)
         # AMICI's adjoint can be wrong across events and other switches.
-        if derivatives == "adjoint" and not self._model().switches:
+        if derivatives == "adjoint" and not self._model().amici.ne:
             return _Adjoint(self, request, parameters.copy())
         mode: Derivatives = "none" if derivatives == "none" else "forward"
         return _Forward(runner.run(parameters, mode), len(request.free), mode)
@@ -95,7 +95,9 @@ class AmiciSimulator:
         model = self._model()
         with _preparing:
             stages = plan(model, experiments, sizes.least_units(self._parameters), request)
-        return Runner(stages, request, Solvers(model, request.accuracy, sizes))
+        # A runner that held its request would keep it alive in the weak dictionary.
+        solvers = Solvers(model, request.accuracy, sizes)
+        return Runner(stages, solvers, len(request.time), request.threads)
 
 
 class _Local(threading.local):

@@ -1,6 +1,6 @@
 """Simultaneous assignments to a vector of values, and what they do to its derivatives."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -48,6 +48,13 @@ class Assignment:
             derivatives[self._targets] = rows
         computed = self._evaluate(*arguments) if self._evaluate else ()
         values[self._targets] = np.concatenate((self._numbers, values[self._sources], computed))
+
+
+def evaluator(formulas: Sequence[sympy.Expr], slots: Mapping[str, int]) -> Callable[[Floats], list]:
+    """The formulas as a function of the vector of values."""
+    names = tuple(sorted(names_in(formulas)))
+    function, arguments = _function(tuple(formulas), names), positions(names, slots)
+    return lambda values: function(*values[arguments])
 
 
 def _real(number: sympy.Expr) -> float:

@@ -8,10 +8,11 @@ from functools import lru_cache
 import sympy
 
 from semiquant_ext.errors import InputError
-from semiquant_ext.simulation.assignment import positions
+from semiquant_ext.simulation.assignment import evaluator, positions
 from semiquant_ext.simulation.cache import load_model
 from semiquant_ext.simulation.dynamics import FIRES, ID, UNIT, UNUSED, VALUE, reduce_to_dynamics
 from semiquant_ext.simulation.sbml import names_in, read_equations, symbol
+from semiquant_ext.simulation.switches import find_switches, scheduled_times
 from semiquant_ext.tables.study import TIME, Period
 
 # The names of our own slots hold a space, which no id can.
@@ -81,8 +82,7 @@ class Model:
                 self._defaults[name] = symbol(entry)
 
         self.amici = load_model(dynamics)
-        self.switches = bool(self.amici.ne)
-        """Whether the model has events or piecewise terms."""
+        self.switches = find_switches(equations) if self.amici.ne else []
         self.states = [name.removeprefix(ID) for name in self.amici.get_state_ids()]
         free, fixed = self.amici.get_free_parameter_ids(), self.amici.get_fixed_parameter_ids()
         self.unused = free.index(UNUSED)
@@ -93,6 +93,7 @@ class Model:
         self.flags = [_flag(i) for i in range(len(_positions_by_id(fixed, FIRES)))]
         self.slots = {name: i for i, name in enumerate([*self._defaults, *self.flags, ONE])}
         self.state_slots = positions(self.states, self.slots)
+        self.scheduled_times = evaluator(scheduled_times(self.switches), self.slots)
         self.free_slots = positions([_source(name) for name in free], self.slots)
         self.fixed_slots = positions([_source(name) for name in fixed], self.slots)
 

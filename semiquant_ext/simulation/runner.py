@@ -9,14 +9,15 @@ huge ``s`` that is ``w`` to the last bit, whatever the integration error of ``y`
 
 import ctypes
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from amici._installation import amici as bindings
 
 from semiquant_ext.arrays import Floats
-from semiquant_ext.simulation.protocol import Derivatives, Request, SimulationError
+from semiquant_ext.simulation.protocol import Derivatives, SimulationError
 from semiquant_ext.simulation.solvers import Method, Solvers
 from semiquant_ext.simulation.stages import Stage, Status
 
@@ -59,10 +60,14 @@ class Batch:
 class Runner:
     """Holds AMICI's inputs for one request, and overwrites them: one thread may use it."""
 
-    def __init__(self, stages: list[Stage], request: Request, solvers: Solvers) -> None:
+    def __init__(self, stages: list[Stage], solvers: Solvers, n_probes: int, threads: int) -> None:
         self._stages, self._solvers = stages, solvers
-        # Keeping the request itself would keep it alive in the simulator's weak dictionary.
-        self._threads, self._n_probes = request.threads, len(request.time)
+        self._n_probes, self._threads = n_probes, threads
+        self._differenced = {
+            stage: Differences(stage, solvers, n_probes)
+            for stage in stages
+            if stage.by_differences and len(stage.probes)
+        }
         self._batches: dict[Derivatives, list[Batch]] = {}
 
     def run(self, parameters: Floats, mode: Derivatives, weights: Floats | None = None) -> Outcome:
@@ -74,7 +79,11 @@ class Runner:
             for batch in self._batches[mode]:
                 derivatives = batch.method.derivatives
                 starts = [
-                    stage.begin(parameters, ends.get(stage.parent), mode != "none")
+                    stage.begin(
+                        parameters,
+                        ends.get(stage.parent),
+                        mode != "none" and not stage.by_differences,
+                    )
                     for stage in batch.stages
                 ]
                 for stage, data, start in zip(batch.stages, batch.data, starts, strict=True):
@@ -85,8 +94,8 @@ class Runner:
                     _collect(result, stage, start, derivatives, outcome)
                     if stage.end is not None:
                         ends[stage] = start
-        if not np.isfinite(outcome.values).all():
-            raise SimulationError("An output is not finite.")
+            for stage, differences in self._differenced.items() if mode != "none" else ():
+                outcome.blocks.append((stage, differences.block(parameters)))
         return outcome
 
     def _make_batches(self, mode: Derivatives) -> list[Batch]:
@@ -97,6 +106,33 @@ class Runner:
             Batch(stages, method, self._solvers.make(method), self._threads)
             for (_, method), stages in sorted(groups.items())
         ]
+
+
+class Differences:
+    """A stage's derivatives by central differences, where AMICI's own may be wrong."""
+
+    def __init__(self, stage: Stage, solvers: Solvers, n_probes: int) -> None:
+        rtol = np.clip(solvers.accuracy.rtol / 100, 1e-12, 1e-7)
+        accuracy = replace(solvers.accuracy, rtol=rtol, atol=min(solvers.accuracy.atol, rtol / 1e3))
+        self._stage, self._step = stage, 10 * np.sqrt(rtol)
+        self._settings = replace(solvers, accuracy=accuracy), n_probes, 1
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(self._stage.lineage(), *self._settings)
+
+    def block(self, parameters: Floats) -> Floats:
+        stage = self._stage
+        sizes = np.maximum(np.abs(parameters[stage.positions]), self._step * stage.least_units)
+        block, moved = np.empty((len(stage.probes), len(sizes))), parameters.copy()
+        for column, (position, size) in enumerate(zip(stage.positions, sizes, strict=True)):
+            step, ends = self._step * (size or 1.0), []
+            for shift in (step, -step):
+                moved[position] = parameters[position] + shift
+                ends.append(self._runner.run(moved, "none").values[stage.probes])
+            moved[position] = parameters[position]
+            block[:, column] = (ends[0] - ends[1]) / (2 * step)
+        return block
 
 
 def _make_data(stage: Stage, derivatives: Derivatives) -> Any:
@@ -114,6 +150,13 @@ def _fill(data: Any, stage: Stage, start: Status) -> None:
     data.free_parameters = free.tolist()
     data.fixed_parameters = fixed.tolist()
     data.x0 = start.values[stage.model.state_slots].tolist()
+    if stage.waits:
+        times = [*stage.times[:-2], 0.0, np.inf]
+        scheduled = np.array(stage.model.scheduled_times(start.values), float)
+        # Just past the switch, so that its jump lies behind the solver.
+        scheduled = scheduled[np.isfinite(scheduled)]
+        times[-2] = (scheduled + 1e-6 * np.abs(scheduled)).max(initial=stage.times[-2])
+        data.set_timepoints(times)
     if start.derivatives is not None and stage.plist:
         data.sx0 = stage.initial_sensitivities(start).ravel().tolist()
 
@@ -136,7 +179,9 @@ def _collect(
         return
     states, n_outputs = stage.model.state_slots, stage.model.n_outputs
     values = _side_by_side(stage, result.y, result.x)
-    outcome.values[stage.probes] = values[stage.time_index, stage.output_index]
+    outcome.values[stage.probes] = _finite(
+        values[stage.time_index, stage.output_index], "An output"
+    )
     if derivatives == "forward":
         chain = stage.chain(status)
         responses = _side_by_side(stage, result.sy, result.sx, len(stage.plist))
@@ -167,10 +212,10 @@ def _array(vector: Any) -> Floats:
     return np.frombuffer(ctypes.string_at(begin, end - begin))
 
 
-def _finite(derivatives: Floats) -> Floats:
-    if not np.isfinite(derivatives).all():
-        raise SimulationError("A sensitivity is not finite.")
-    return derivatives
+def _finite(numbers: Floats, what: str = "A sensitivity") -> Floats:
+    if not np.isfinite(numbers).all():
+        raise SimulationError(f"{what} is not finite.")
+    return numbers
 
 
 def _failure(result: Any) -> str:

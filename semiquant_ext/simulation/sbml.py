@@ -23,14 +23,17 @@ def names_in(formulas: Iterable[sympy.Basic]) -> set[str]:
     return {s.name for formula in formulas for s in formula.free_symbols}
 
 
-def name_nodes(math: libsbml.ASTNode | None) -> Iterator[libsbml.ASTNode]:
-    """The nodes of a formula that refer to an id."""
+def nodes(math: libsbml.ASTNode | None) -> Iterator[libsbml.ASTNode]:
     pending = [] if math is None else [math]
     while pending:
         node = pending.pop()
         pending += [node.getChild(i) for i in range(node.getNumChildren())]
-        if node.getType() == libsbml.AST_NAME:
-            yield node
+        yield node
+
+
+def name_nodes(math: libsbml.ASTNode | None) -> Iterator[libsbml.ASTNode]:
+    """The nodes of a formula that refer to an id."""
+    return (node for node in nodes(math) if node.getType() == libsbml.AST_NAME)
 
 
 def ids_in(elements: list[libsbml.SBase]) -> set[str]:
@@ -92,8 +95,8 @@ class Equations:
     """A model's *quantities*, which hold a value, and its *rules*, which derive one from them."""
 
     def __init__(self, text: str) -> None:
-        self._document = flat_document(text)
-        model = self._document.getModel()
+        self.document = flat_document(text)
+        model = self.document.getModel()
         self._parser = SBMLMathMLParser(
             sbml_level=model.getLevel(),
             sbml_version=model.getVersion(),
@@ -114,7 +117,7 @@ class Equations:
             *(s for r in reactions for s in (*r.getListOfReactants(), *r.getListOfProducts())),
         ]
         self.assigned = {
-            assignment.getSymbol(): self._formula(assignment)
+            assignment.getSymbol(): self.formula(assignment)
             for assignment in model.getListOfInitialAssignments()
             if assignment.isSetMath()
         }
@@ -131,8 +134,8 @@ class Equations:
     @cached_property
     def triggers(self) -> list[tuple[sympy.Basic, bool]]:
         """Each event's trigger, in quantities, and its value before the simulation starts."""
-        triggers = [event.getTrigger() for event in triggered_events(self._document.getModel())]
-        formulas = self.resolve({str(i): self._formula(t) for i, t in enumerate(triggers)}, {})
+        triggers = [event.getTrigger() for event in triggered_events(self.document.getModel())]
+        formulas = self.resolve({str(i): self.formula(t) for i, t in enumerate(triggers)}, {})
         return [(formulas[str(i)], t.getInitialValue()) for i, t in enumerate(triggers)]
 
     def resolve(
@@ -153,7 +156,7 @@ class Equations:
                 if name in definitions:
                     resolved[unknown] = expand(definitions[name], (*path, name))
                 elif name in self.rules:
-                    resolved[unknown] = expand(self._formula(self.rules[name]), (*path, name))
+                    resolved[unknown] = expand(self.formula(self.rules[name]), (*path, name))
             return formula.xreplace(resolved)
 
         return {name: expand(formula, ()) for name, formula in formulas.items()}
@@ -168,9 +171,10 @@ class Equations:
                     pending += [node.getName() for node in name_nodes(self.rules[name].getMath())]
         return found
 
-    def _formula(self, element: libsbml.SBase) -> sympy.Basic:
+    def formula(self, element: libsbml.SBase, part: libsbml.ASTNode | None = None) -> sympy.Basic:
+        """An element's formula, or one part of it."""
         mathml = libsbml.writeMathMLWithNamespaceToString(
-            element.getMath(), self._document.getSBMLNamespaces()
+            element.getMath() if part is None else part, self.document.getSBMLNamespaces()
         )
         try:
             formula = self._parser.parse_str(mathml)

@@ -28,7 +28,7 @@ class Solvers:
     sizes: Sizes
 
     def method(self, stage: Stage, mode: Derivatives) -> Method:
-        derivatives = mode if stage.plist else "none"
+        derivatives = mode if stage.plist and not stage.by_differences else "none"
         # An adjoint gives no sensitivities of states, and that of a steady state need not
         # converge where the model conserves a quantity.
         if derivatives == "adjoint" and (stage.with_states or math.isinf(stage.times[-1])):

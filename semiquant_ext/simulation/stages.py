@@ -23,6 +23,7 @@ from semiquant_ext.simulation.assignment import Assignment, positions
 from semiquant_ext.simulation.model import Model
 from semiquant_ext.simulation.protocol import Request
 from semiquant_ext.simulation.sbml import names_in
+from semiquant_ext.simulation.switches import entangled
 
 
 class Dependence(NamedTuple):
@@ -77,6 +78,10 @@ class Stage:
         self.depth: int = parent.depth + 1 if parent else 0
         times = scope.request.time[probes]
         self.times = np.unique(times if self.end is None else np.append(times, self.end))
+        self.waits = bool(model.switches) and self.end is None and bool(np.isinf(self.times[-1]))
+        """A steady state is sought only after the last scheduled switch, at ``times[-2]``."""
+        if self.waits:
+            self.times = np.insert(self.times, -1, self.times[:-1].max(initial=self.start))
         self.time_index = np.searchsorted(self.times, times)
         self.output_index = scope.request.output[probes]
         self.with_states = self.end is not None or bool(self.output_index.max() >= model.n_outputs)
@@ -106,6 +111,22 @@ class Stage:
         self._carried = np.array([local[p] for p in self._initial], dtype=np.intp)
         self._unattached = scope.request.free[unattached]
         self._unattached_chain = np.equal.outer(unattached, self.free).astype(float)
+        self.positions, self.least_units = (
+            scope.request.free[self.free],
+            scope.least_units[self.free],
+        )
+        """Of this stage's parameters: where they are in the parameter vector, and their units."""
+
+        def movers(name: str) -> frozenset:
+            return (
+                frozenset([name])
+                if name in model.states
+                else self.dependence.get(name, CONSTANT).on
+            )
+
+        # AMICI 1.0 crashes on the sensitivities of algebraic states.
+        unsafe = self.plist and (model.equations.algebraic or entangled(model.switches, movers))
+        self.by_differences: bool = bool(unsafe or (parent and parent.by_differences))
         changed |= dict.fromkeys(model.states, Dependence(reached))
 
     def _choose_columns(self, scope: Scope) -> tuple[frozenset[int], list[int]]:
@@ -143,6 +164,9 @@ class Stage:
         sizes = np.concatenate((values[self._column_slots], parameters[self._unattached]))
         _, exponents = np.frexp(np.maximum(np.abs(sizes), self._least_units))
         return Status(values, derivatives, np.ldexp(1.0, exponents))
+
+    def lineage(self) -> list["Stage"]:
+        return [*self.parent.lineage(), self] if self.parent else [self]
 
     def compiled_parameters(self, status: Status) -> tuple[Floats, Floats]:
         """AMICI's free and fixed parameters."""
