@@ -1,6 +1,6 @@
 """The calls that users make."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -17,6 +17,7 @@ from semiquant_ext.errors import InputError, SemiquantError
 from semiquant_ext.examples import locate
 from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.objective.problem import build_objective, build_problem
+from semiquant_ext.objective.smoothing import open_choices, with_choices_made
 from semiquant_ext.options import whole_number
 from semiquant_ext.report.best import BestFit
 from semiquant_ext.report.gradient import gradient_frame
@@ -32,6 +33,7 @@ from semiquant_ext.search.space import Region
 from semiquant_ext.search.start import Searcher
 from semiquant_ext.search.watch import watched
 from semiquant_ext.simulation.protocol import Accuracy
+from semiquant_ext.tables.additions import with_additions
 from semiquant_ext.tables.layout import lay_out
 from semiquant_ext.tables.read import read_study
 from semiquant_ext.tables.settings import read_settings
@@ -39,6 +41,7 @@ from semiquant_ext.tables.sources import load_files
 from semiquant_ext.tables.study import Study
 
 DEFAULT_STARTS = 100
+FIRST_FIT_STARTS = 10
 MAX_STARTS = 1_000_000
 
 Location = str | PathLike[str]
@@ -50,6 +53,9 @@ def load(
     mappings: Mapping[str, Any] | None = None,
     *,
     noise: Mapping[str, Any] | None = None,
+    transforms: Mapping[str, Any] | None = None,
+    constraints: Sequence[str] | None = None,
+    standards: Mapping[str, ArrayLike] | None = None,
     fix: Mapping[str, float] | None = None,
     hierarchical: bool = True,
     inner_solver: str = "auto",
@@ -66,6 +72,12 @@ def load(
     mappings, noise
         By observable id: an instance such as ``Spline()``, a registered name, or a dictionary of
         settings with a ``type``. They override the files.
+    transforms
+        The same, or a list of them: what was done to each series of an observable's readings.
+    constraints
+        Lines such as ``"ko.B at peak < wt.B at peak"``, in place of those in the files.
+    standards
+        By observable id, pairs of a known amount and its reading, which join the measurements.
     fix
         Values on linear scale by parameter id, inner parameters too. These are not estimated.
     hierarchical
@@ -79,10 +91,15 @@ def load(
     simulator
         A registered simulator's name, or its settings with a ``type``. Overrides the files.
     """
-    study = problem if isinstance(problem, Study) else read_study(_source(problem))
+    mentioned = repr((mappings, noise))
+    if isinstance(problem, Study):
+        study = problem
+    else:
+        files = with_additions(load_files(_source(problem)), constraints, standards)
+        study = read_study(files, mentioned)
     if fix:
-        study = read_study(with_values(study, fix, fix=True))
-    layout = lay_out(study, read_settings(study, mappings, noise, simulator))
+        study = read_study(with_values(study, fix, fix=True), mentioned)
+    layout = lay_out(study, read_settings(study, mappings, noise, simulator, transforms=transforms))
     return build_problem(
         build_objective(layout, hierarchical, inner_solver, sensitivities, accuracy)
     )
@@ -161,9 +178,19 @@ def fit(
     count = whole_number("The number of startpoints", count, 1, MAX_STARTS)
     search = SearchSettings(optimizer, refine, tolerance, max_iterations)
     search.check(problem.objective)
-    objective = watched(problem.objective) if start_timeout is None else problem.objective
-    searcher = Searcher(objective, Region.of(problem), search, seed)
     name = search.identity()["optimizer"]
+
+    def searcher_of(problem: pypesto.Problem) -> Searcher:
+        objective = watched(problem.objective) if start_timeout is None else problem.objective
+        return Searcher(objective, Region.of(problem), search, seed)
+
+    if open_choices(problem):
+        # Of a fixed size and with no time limit, so that a resumed run makes the same choices.
+        unhurried = Execution(workers, scheduler, None, start_timeout, progress)
+        first = run_stages(searcher_of(problem), given, FIRST_FIT_STARTS, unhurried, None)
+        best = _checked(gather(problem, first, name)).optimize_result.list[0]
+        problem = with_choices_made(problem, best.x)
+    searcher = searcher_of(problem)
     if out is None:
         return _checked(gather(problem, run_stages(searcher, given, count, execution, None), name))
     with RunFolder.claim(out, identify(problem, seed, given, search)) as folder:

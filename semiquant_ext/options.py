@@ -1,10 +1,11 @@
 """Checks of the numbers that users give as settings."""
 
 import math
+from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
-from semiquant_ext.errors import InputError
+from semiquant_ext.errors import InputError, suggest
 
 
 def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
@@ -32,3 +33,19 @@ def flag(name: str, value: Any) -> bool:
     if value not in (True, False):
         raise InputError(f"{name} must be true or false, not {value!r}.")
     return bool(value)
+
+
+def choice(name: str, value: Any, valid: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in valid:
+        raise InputError(f"Unknown {name} {value!r}. {suggest(str(value), valid)}")
+    return value
+
+
+def number_or_text(name: str, value: Any, least: float = -math.inf) -> float | str:
+    """A number, or the text of an id or a formula, which is checked against the problem later."""
+    if isinstance(value, str) and value.strip():
+        try:
+            value = float(value)
+        except ValueError:
+            return value.strip()
+    return float(real_number(name, value, least))

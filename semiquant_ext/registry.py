@@ -1,4 +1,4 @@
-"""Mappings, noise families and simulators by name, so that JSON can describe a fit."""
+"""Mappings, noise families, transforms and simulators by name, so that JSON can describe a fit."""
 
 import dataclasses
 import inspect
@@ -81,6 +81,13 @@ MAPPINGS = Registry(
     {
         "spline": "semiquant_ext.mappings.spline:Spline",
         "affine": "semiquant_ext.mappings.affine:Affine",
+        "hill": "semiquant_ext.mappings.hill:Hill",
+        "power": "semiquant_ext.mappings.power:Power",
+        "logarithm": "semiquant_ext.mappings.logarithm:Logarithm",
+        "fret": "semiquant_ext.mappings.fret:Fret",
+        "beta_cdf": "semiquant_ext.mappings.beta:BetaCdf",
+        "formula": "semiquant_ext.tables.formula_mapping:Formula",
+        "ordinal": "semiquant_ext.mappings.ordinal:Ordinal",
         "identity": "semiquant_ext.mappings.base:Identity",
         "pypesto_spline": "semiquant_ext.mappings.pypesto_spline:PypestoSpline",
     },
@@ -91,6 +98,20 @@ NOISES = Registry(
     {
         "normal": "semiquant_ext.noise.normal:Normal",
         "laplace": "semiquant_ext.noise.laplace:Laplace",
+        "student_t": "semiquant_ext.noise.student:StudentT",
+        "negative_binomial": "semiquant_ext.noise.negative_binomial:NegativeBinomial",
+    },
+)
+TRANSFORMS = Registry(
+    "transform",
+    "semiquant_ext.transforms",
+    {
+        "initial": "semiquant_ext.transforms.initial:Initial",
+        "peak": "semiquant_ext.transforms.peak:Peak",
+        "zscore": "semiquant_ext.transforms.zscore:ZScore",
+        "unit": "semiquant_ext.transforms.unit:UnitRange",
+        "floor": "semiquant_ext.transforms.floor:Floor",
+        "incident": "semiquant_ext.transforms.incident:Incident",
     },
 )
 SIMULATORS = Registry(
@@ -101,4 +122,5 @@ SIMULATORS = Registry(
 
 register_mapping = MAPPINGS.register
 register_noise = NOISES.register
+register_transform = TRANSFORMS.register
 register_simulator = SIMULATORS.register

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import lsq_linear
 
-from semiquant_ext.arrays import Floats
+from semiquant_ext.arrays import Floats, groups_of
 from semiquant_ext.errors import InputError
-from semiquant_ext.inner.curves import FittedMapping
-from semiquant_ext.inner.planning import groups_of
-from semiquant_ext.noise.base import Noise
+from semiquant_ext.inner.curves import Curve, Placement
+from semiquant_ext.mappings.fitted import FittedMapping
+from semiquant_ext.objective.evaluator import Evaluator
 from semiquant_ext.objective.problem import build_objective
 from semiquant_ext.simulation.protocol import SimulationError
 from semiquant_ext.tables.files import ProblemFiles
@@ -19,9 +20,8 @@ from semiquant_ext.tables.read import read_study
 from semiquant_ext.tables.settings import read_settings
 from semiquant_ext.tables.study import Measurements, Study
 
-# Errors in noise scales, from -200 to 200: fine in the middle, and coarse in the tails.
-_ERRORS = np.sinh(np.linspace(-6, 6, 1201))
-_ROWS_AT_ONCE = 1000
+# Of an ordinal observable without a fit, in standard deviations of its output.
+_ORDINAL_NOISE = 0.3
 
 
 def read_design(files: ProblemFiles) -> Study:
@@ -38,28 +38,30 @@ def read_design(files: ProblemFiles) -> Study:
 def synthesise(design: Study, mappings: Mapping[str, FittedMapping], seed: int) -> ProblemFiles:
     """The design's files, with readings drawn at the nominal values.
 
-    A mapping that ``mappings`` lacks is a line from the lowest to the highest present reading.
+    A mapping that ``mappings`` lacks comes as near as it can to a line across the present readings.
     """
     rows, generator = design.measurements, np.random.default_rng(seed)
     layout = _plain_layout(design)
-    likelihood, workspace = layout.likelihood, _simulated_workspace(layout)
+    likelihood, evaluator = layout.likelihood, build_objective(layout).evaluator
+    workspace = _simulated_workspace(evaluator)
     readings = np.empty(len(rows.time))
     with np.errstate(all="ignore"):
-        mean = likelihood.signal.values(workspace)
-        for curve in likelihood.curves:
-            outputs = mean[curve.rows]
-            mapping = mappings.get(curve.label)
-            mean[curve.rows] = (
-                mapping(outputs) if mapping else _line(outputs, rows.reading[curve.rows])
-            )
+        outputs = likelihood.outputs(workspace, evaluator.resolution)
+        mean = outputs.signal
+        for curve, placement in zip(likelihood.curves, outputs.placements, strict=True):
+            own, mapping = curve.rows, mappings.get(curve.label)
+            if not np.isnan(rows.category[own[0]]):
+                mean[own] *= mapping.coefficients[0] if mapping else 1 / _ORDINAL_NOISE
+            elif mapping:
+                mean[own] = mapping(mean[own])
+            else:
+                present = np.where(np.isnan(rows.lower[own]), rows.reading[own], np.nan)
+                mean[own] = _nearest(curve, placement, _line(mean[own], present))
         if likelihood.mean_slots is not None:
             workspace[likelihood.mean_slots] = mean
         noise = np.array([formulas.values(workspace) for formulas in likelihood.noise_formulas])
-        shares, every = generator.random(len(mean)), np.arange(len(mean))
-        for part in likelihood.parts:
-            members = every[part.rows]
-            for some in np.array_split(members, 1 + len(members) // _ROWS_AT_ONCE):
-                readings[some] = _quantiles(part.noise, mean[some], noise[:, some], shares[some])
+        for family, members, _ in likelihood.parts:
+            readings[members] = family.draw(generator, mean[members], list(noise[:, members]))
     if len(failed := np.flatnonzero(~np.isfinite(readings))):
         row = failed[0]
         raise InputError(
@@ -72,29 +74,20 @@ def synthesise(design: Study, mappings: Mapping[str, FittedMapping], seed: int) 
 
 
 def _plain_layout(design: Study) -> Layout:
-    """Every row as an exact reading. A layout needs readings, but no prediction depends on them."""
+    """With no row censored. A layout needs readings, but no prediction depends on them."""
     rows = design.measurements
-    coarse, nothing = (
-        ~np.isnan(rows.lower) | ~np.isnan(rows.category),
-        np.full(len(rows.time), np.nan),
-    )
-    plain = replace(
-        rows,
-        reading=np.linspace(1, 2, len(rows.time)),
-        kind=np.where(coarse, 0, rows.kind),
-        lower=nothing,
-        upper=nothing,
-        category=nothing,
-    )
+    nothing, readings = np.full(len(rows.time), np.nan), 1.0 + np.arange(len(rows.time))
+    plain = replace(rows, reading=readings, lower=nothing, upper=nothing)
     study = replace(design, measurements=plain)
     return lay_out(study, read_settings(study))
 
 
-def _simulated_workspace(layout: Layout) -> Floats:
+def _simulated_workspace(evaluator: Evaluator) -> Floats:
+    layout = evaluator.layout
     table = layout.parameters[: len(layout.study.parameters)]
     if unset := [parameter for parameter in table if np.isnan(parameter.nominal)]:
         raise InputError(*(f"{p.origin}: {p.id} has no nominalValue. Give it one." for p in unset))
-    evaluator, workspace = build_objective(layout).evaluator, layout.workspace.copy()
+    workspace = layout.workspace.copy()
     try:
         simulation = evaluator.simulator.simulate(evaluator.request, workspace[: len(table)])
     except SimulationError as error:
@@ -112,19 +105,22 @@ def _line(outputs: Floats, readings: Floats) -> Floats:
     return np.interp(outputs, (outputs.min(), outputs.max()), (readings.min(), readings.max()))
 
 
-def _quantiles(noise: Noise, mean: Floats, parameters: Floats, shares: Floats) -> Floats:
-    """Inverts the integral of the density, so that every noise family can be drawn from."""
-    steps = np.outer(parameters[0] / noise.residual_slope(mean), _ERRORS)
-    grid = (
-        mean[:, None] + steps if noise.additive else mean[:, None] * np.exp(steps / mean[:, None])
+def _nearest(curve: Curve, placement: Placement, line: Floats) -> Floats:
+    """The readings of the mapping's own form that are nearest to a line, rising or else falling."""
+    lower, upper, design = curve.basis.lower, curve.basis.upper, placement.design
+    free = lower < upper
+    known = design[:, ~free] @ lower[~free]
+    if not (free.any() and np.isfinite(design.sum() + line.sum())):
+        return known + 0 * design.sum(axis=1)
+    rising, falling = (
+        lsq_linear(design[:, free], target - known, (lower[free], upper[free]), "bvls")
+        for target in (line, line.min() + line.max() - line)
     )
-    repeated = [np.repeat(column, len(_ERRORS)) for column in (mean, *parameters)]
-    density = np.exp(-noise.value(grid.ravel(), repeated[0], repeated[1:])).reshape(grid.shape)
-    mass = np.nan_to_num((density[:, 1:] + density[:, :-1]) * np.diff(grid), posinf=0)
-    below = np.pad(mass.cumsum(axis=1), ((0, 0), (1, 0)))
-    below /= below[:, -1:]
-    drawn = [np.interp(*row) for row in zip(shares, below, grid, strict=True)]
-    return np.where(np.isfinite(below[:, -1]), drawn, np.nan)
+    return (
+        known
+        + design[:, free]
+        @ (falling if falling.cost < rising.cost - 1e-9 * line.var() else rising).x
+    )
 
 
 def _as_recorded(table: pd.DataFrame, design: Measurements) -> pd.DataFrame:
@@ -138,7 +134,8 @@ def _as_recorded(table: pd.DataFrame, design: Measurements) -> pd.DataFrame:
         elif len(censored := rows[~np.isnan(design.lower[rows])]):
             columns = ["measurementType", "censoringBounds"]
             intervals = table.loc[censored, columns].drop_duplicates()
-            table.loc[rows, columns] = ""
+            plain = table.loc[np.setdiff1d(rows, censored), "measurementType"]
+            table.loc[rows, columns] = next(iter(plain), ""), ""
             for row, marks in intervals.iterrows():
                 lower, upper = design.lower[row], design.upper[row]
                 inside = rows[(lower <= readings[rows]) & (readings[rows] <= upper)]

@@ -33,7 +33,7 @@ class ActiveSet:
         remainder = target - matrix @ self._origin if self._has_origin else target
         try:
             steps, _ = nnls(matrix @ self._directions, remainder)
-        except RuntimeError:
+        except (RuntimeError, ValueError):
             return None
         best = self._origin + self._directions @ steps
         if self._has_far_bounds and ((best < self._lower) | (best > self._upper)).any():

@@ -8,8 +8,8 @@ import numpy as np
 from semiquant_ext.arrays import Bools, Floats, Ints, scatter
 from semiquant_ext.inner.active_set import ActiveSet
 from semiquant_ext.inner.barrier import Barrier, InnerSolveError
-from semiquant_ext.inner.curves import Resolution
 from semiquant_ext.inner.likelihood import Kinks
+from semiquant_ext.resolution import Resolution
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,18 +28,38 @@ class Block:
     one_scale: bool
     """Whether a single inner noise scale divides all terms, and so leaves the optimum alone."""
     use_barrier: bool
+    held: Bools | None = None
+    """Which of the curve's coefficients are not inner, if any."""
+    reversible: Bools | None = None
+    """Coefficients whose signs may all be turned. The bounds are for the positive case."""
+    log_rates: Floats | None = None
+    """For a lone scale under noise on a log scale: each row's 1 / log(base).
+
+    The logarithm of the scale is then an offset of the readings' logarithms.
+    """
 
     @cached_property
-    def _solvers(self) -> tuple[ActiveSet | None, Barrier]:
+    def _solvers(self) -> list[tuple[ActiveSet | None, Barrier]]:
+        boxes = [(self.lower, self.upper)]
+        if self.log_rates is not None:
+            boxes = [(np.log(np.maximum(self.lower, 0.0)), np.log(self.upper))]
+        if self.reversible is not None:
+            boxes.append(self.box(np.where(self.reversible, -1.0, 0.0)))
         quick = not (self.use_barrier or self.absolute.any())
-        active_set = ActiveSet(self.lower, self.upper) if quick else None
-        return active_set, Barrier(self.lower, self.upper)
+        return [(ActiveSet(*box) if quick else None, Barrier(*box)) for box in boxes]
+
+    def box(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        """The bounds for the direction that these coefficients have."""
+        if self.reversible is None or coefficients[self.reversible].sum() >= 0:
+            return self.lower, self.upper
+        turned = self.reversible
+        return np.where(turned, -self.upper, self.lower), np.where(turned, -self.lower, self.upper)
 
     @cached_property
     def _support(self) -> Bools:
         """Which coefficients each row uses."""
         if self.columns is None:
-            return np.ones((len(self.rows), len(self.slots)), dtype=bool)
+            return np.ones((len(self.rows), 1), dtype=bool)
         return self._spread(np.ones(self.columns.shape)) > 0
 
     def _spread(self, per_argument: Floats) -> Floats:
@@ -64,12 +84,29 @@ class Block:
 
     def solve(self, matrix: Floats, target: Floats) -> tuple[Floats, Kinks | None]:
         """The best coefficients. ``matrix`` holds the weighted rows, then any penalty rows."""
-        if not np.isfinite(matrix.sum() + target.sum()):
-            raise InnerSolveError("an output or a noise scale is not finite")
-        active_set, barrier = self._solvers
+        best, kinks = self._solve(*self._solvers[0], matrix, target)
+        if self.reversible is not None:
+            turned, its_kinks = self._solve(*self._solvers[1], matrix, target)
+            if self._cost(matrix @ turned - target) < self._cost(matrix @ best - target):
+                return turned, its_kinks
+        if self.log_rates is not None:
+            on_bounds = [best <= np.log(self.lower), best >= np.log(self.upper)]
+            best = np.select(on_bounds, [self.lower, self.upper], np.exp(best))
+        return best, kinks
+
+    def _by_absolute_value(self, n_terms: int) -> Bools:
+        return np.concatenate([self.absolute, np.zeros(n_terms - len(self.rows), dtype=bool)])
+
+    def _cost(self, errors: Floats) -> float:
+        return np.where(self._by_absolute_value(len(errors)), np.abs(errors), errors**2 / 2).sum()
+
+    def _solve(
+        self, active_set: ActiveSet | None, barrier: Barrier, matrix: Floats, target: Floats
+    ) -> tuple[Floats, Kinks | None]:
         if active_set and (coefficients := active_set.solve(matrix, target)) is not None:
             return coefficients, None
-        absolute = np.zeros(len(target), dtype=bool)
-        absolute[: len(self.rows)] = self.absolute
-        coefficients, signs = barrier.solve(matrix, target, absolute)
-        return coefficients, Kinks(self.rows[self.absolute], signs)
+        if not np.isfinite(matrix.sum() + target.sum()):
+            raise InnerSolveError("an output or a noise scale is outside its range")
+        coefficients, signs = barrier.solve(matrix, target, self._by_absolute_value(len(target)))
+        rates = None if self.log_rates is None else self.log_rates[self.absolute]
+        return coefficients, Kinks(self.rows[self.absolute], signs, rates)

@@ -1,31 +1,22 @@
 """A mapping laid over the current outputs of its rows, with the derivatives that follow.
 
 For a stretched basis, ``u = (y - y_low) / span`` and the expected reading is ``f(u)``. Both ends
-move with the parameters, so
+move with the parameters, unless they are known, so
 
     d f(u_i) = f'(u_i) / span * (dy_i - (1 - u_i) dy_low - u_i dy_high).
 
-This is written here once, for every mapping.
+Over a logarithm only the rate 1 / span and the two shares change. This is written here once, for
+every mapping.
 """
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from semiquant_ext.arrays import Bools, Floats, Ints
+from semiquant_ext.arrays import Floats, Ints
 from semiquant_ext.mappings.base import Basis
-
-
-class Resolution(NamedTuple):
-    """The smallest difference between outputs that is more than integration error."""
-
-    relative: float
-    absolute: float
-
-    def blurs(self, low: Any, high: Any) -> Any:
-        """For numbers, or for arrays of them."""
-        return high - low <= self.relative * abs(high) + self.absolute
+from semiquant_ext.mappings.fitted import FittedMapping
+from semiquant_ext.resolution import Resolution
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +33,7 @@ class Curve:
     basis: Basis
     penalty_weight: float
     penalty_power: int
+    shape_slots: Ints = field(default_factory=lambda: np.empty(0, dtype=np.intp))
 
     def penalty_factor(self, scales: Floats) -> float:
         """What multiplies ``P / 2``, given the noise scale of each of the curve's rows."""
@@ -53,80 +45,94 @@ class Curve:
 class Placement:
     """A curve's design matrix at the current outputs."""
 
-    __slots__ = ("_shift", "basis", "design", "flat", "high", "inputs", "low", "penalty", "span")
-
-    def __init__(self, basis: Basis, outputs: Floats, resolution: Resolution) -> None:
-        self.basis = basis
-        self.low, self.high = outputs.argmin(), outputs.argmax()
-        bottom, top = float(outputs[self.low]), float(outputs[self.high])
+    def __init__(
+        self, curve: Curve, outputs: Floats, workspace: Floats, resolution: Resolution
+    ) -> None:
+        self.basis = basis = curve.basis
+        self.shapes = tuple(workspace[curve.shape_slots]) if basis.shapes else ()
+        self._low, self._high = outputs.argmin(), outputs.argmax()
+        self.bottom, self.top = float(outputs[self._low]), float(outputs[self._high])
+        if basis.stretched:
+            self.bottom = self.bottom if basis.bottom is None else basis.bottom
+            self.top = self.top if basis.top is None else basis.top
         # Stretching an output that only integration error moves would fit that error.
-        self.flat = bool(resolution.blurs(bottom, top))
-        self.span = np.inf if self.flat else top - bottom
-        self.inputs = (outputs - bottom) / self.span if basis.stretched else outputs
-        self.design = basis.functions(self.inputs, 0)
-        self._shift = bottom / self.span
+        self.flat = resolution.blurs(self.bottom, self.top)
+        self._rates: Floats | float
+        if not basis.stretched:
+            self.inputs, self._rates = outputs, 1.0
+        elif self.flat:
+            self.inputs, self._rates = np.zeros(len(outputs)), 0.0
+        else:
+            self.inputs, self._rates = basis.stretch(outputs, self.bottom, self.top)
+        self._inside = self.inputs
+        if basis.flexible and not (basis.bottom is None and basis.top is None):
+            self._inside = np.clip(self.inputs, 0.0, 1.0)
+        self.design = basis.functions(self._inside, 0, *self.shapes)
+        if self._inside is not self.inputs:
+            beyond = (self.inputs - self._inside)[:, None]
+            self.design += beyond * basis.functions(self._inside, 1, *self.shapes)
         self.penalty = basis.penalty
         if basis.penalty is not None and basis.penalty_drift is not None:
+            self._shift = self.bottom * self._rates
             self.penalty = basis.penalty + self._shift * basis.penalty_drift
+
+    def fitted(self, coefficients: Floats) -> FittedMapping:
+        return FittedMapping(
+            self.basis, coefficients, self.bottom, self.top, self.flat, self.shapes
+        )
 
     def slopes(self, coefficients: Floats) -> Floats:
         """The derivative of each expected reading by its own output, with the ends held."""
-        slopes = self.basis.functions(self.inputs, 1) @ coefficients
-        return slopes / self.span if self.basis.stretched else slopes
+        slopes = self.basis.functions(self._inside, 1, *self.shapes) @ coefficients * self._rates
+        return slopes if self.basis.flexible else _finite_or_zero(slopes)
+
+    def shape_slopes(self, coefficients: Floats) -> Floats:
+        """The derivatives of the expected readings by the shapes, as (shapes, rows)."""
+        assert self.basis.shape_slopes is not None
+        return _finite_or_zero(self.basis.shape_slopes(self.inputs, *self.shapes) @ coefficients)
+
+    def _ends(self) -> list[tuple[np.intp, Floats]]:
+        """The row of each end that moves, and the share of its motion that each row loses."""
+        basis = self.basis
+        if not basis.stretched or self.flat:
+            return []
+        of_low, of_high = 1.0 - self.inputs, self.inputs
+        if basis.log_floor is not None:
+            at_ends = basis.stretch(np.array([self.bottom, self.top]), self.bottom, self.top)[1]
+            of_low, of_high = np.array([of_low, of_high]) * np.outer(at_ends, 1 / self._rates)
+            of_high = of_high - basis.log_floor * (1.0 - of_low - of_high)
+        ends = [(self._low, of_low)] if basis.bottom is None else []
+        return [*ends, (self._high, of_high)] if basis.top is None else ends
 
     def pull_back(
         self, slopes: Floats, weights: Floats, coefficients: Floats, by_bend: Floats | None
     ) -> Floats:
         """The gradient by the outputs, from those by the readings and by ``L @ coefficients``."""
         gradient = weights * slopes
-        if self.basis.stretched:
-            at_high = gradient @ self.inputs
-            at_low = gradient.sum() - at_high
-            if self.basis.penalty_drift is not None and by_bend is not None:
-                by_shift = by_bend @ (self.basis.penalty_drift @ coefficients) / self.span
-                at_low -= (1.0 + self._shift) * by_shift
-                at_high += self._shift * by_shift
-            gradient[self.low] -= at_low
-            gradient[self.high] -= at_high
+        for row, lost in [(row, gradient @ shares) for row, shares in self._ends()]:
+            gradient[row] -= lost
+        if self.basis.penalty_drift is not None and by_bend is not None:
+            by_shift = by_bend @ (self.basis.penalty_drift @ coefficients) * self._rates
+            gradient[self._low] += (1.0 + self._shift) * by_shift
+            gradient[self._high] -= self._shift * by_shift
         return gradient
 
     def push_forward(self, slopes: Floats, jacobian: Floats) -> Floats:
         """The Jacobian of the expected readings at fixed coefficients, from the outputs'."""
-        if self.basis.stretched:
-            low = jacobian[self.low]
-            jacobian = jacobian - low - self.inputs[:, None] * (jacobian[self.high] - low)
-        return slopes[:, None] * jacobian
+        moved = jacobian
+        for row, shares in self._ends():
+            moved = moved - shares[:, None] * jacobian[row]
+        return slopes[:, None] * moved
 
     def push_penalty(self, coefficients: Floats, jacobian: Floats) -> Floats | float:
         """The same for ``L @ coefficients``."""
         if self.basis.penalty_drift is None:
             return 0.0
-        shift = (1.0 + self._shift) * jacobian[self.low] - self._shift * jacobian[self.high]
-        return np.outer(self.basis.penalty_drift @ coefficients, shift / self.span)
+        shift = (1.0 + self._shift) * jacobian[self._low] - self._shift * jacobian[self._high]
+        return np.outer(self.basis.penalty_drift @ coefficients, shift * self._rates)
 
 
-@dataclass(frozen=True, eq=False)
-class FittedMapping:
-    """An estimated mapping. It keeps its range, and continues as a straight line beyond it."""
-
-    basis: Basis
-    coefficients: Floats
-    low: float
-    high: float
-    output_is_flat: bool
-    """Whether the outputs differ by no more than integration error."""
-
-    def __call__(self, outputs: Floats) -> Floats:
-        """The readings that are expected of these model outputs."""
-        outputs = np.asarray(outputs, dtype=float)
-        inputs, ends = outputs.ravel(), (self.low, self.high)
-        if self.basis.stretched:
-            span = np.inf if self.output_is_flat else self.high - self.low
-            inputs, ends = (inputs - self.low) / span, (0.0, 1.0)
-        inside = np.clip(inputs, *ends)
-        value, slope = (self.basis.functions(inside, d) @ self.coefficients for d in (0, 1))
-        return (value + slope * (inputs - inside)).reshape(outputs.shape)
-
-    def extrapolates(self, outputs: Floats) -> Bools:
-        """Which outputs lie outside the range that the mapping was fitted on."""
-        return (np.asarray(outputs) < self.low) | (np.asarray(outputs) > self.high)
+def _finite_or_zero(slopes: Floats) -> Floats:
+    """A curve has no slope only at the end of its domain, from where no parameter moves it."""
+    slopes[~np.isfinite(slopes)] = 0.0
+    return slopes

@@ -1,6 +1,6 @@
 """The likelihood of all rows as a function of the workspace, with its derivatives.
 
-    signal = formulas(workspace)      the observable formulas
+    signal = formulas(workspace)      the observable formulas, and then any transforms of a series
     mean   = curve(signal)            on rows that have a mapping; elsewhere the signal itself
     noise  = formulas(workspace)      which may include the mean
     value  = sum of noise.value(reading, mean, noise) + smoothing penalties
@@ -16,9 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from semiquant_ext.arrays import Floats, Ints
-from semiquant_ext.inner.curves import Curve, Placement, Resolution
-from semiquant_ext.inner.formulas import RowFormulas
+from semiquant_ext.inner.curves import Curve, Placement
 from semiquant_ext.noise.base import Noise
+from semiquant_ext.resolution import Resolution
+from semiquant_ext.row_formulas import RowFormulas
+from semiquant_ext.transforms.base import Chain, Slopes
 
 
 class NoisePart(NamedTuple):
@@ -27,6 +29,7 @@ class NoisePart(NamedTuple):
     noise: Noise
     rows: Ints | slice
     readings: Floats
+    """As the family takes them."""
 
 
 class Kinks(NamedTuple):
@@ -34,11 +37,24 @@ class Kinks(NamedTuple):
 
     rows: Ints
     signs: Floats
+    log_rates: Floats | None = None
+    """If the residuals are of logarithms: 1 / log(base)."""
+
+
+@dataclass(eq=False)
+class Outputs:
+    """What the inner problems are solved on."""
+
+    signal: Floats
+    steps: list[list[Slopes]]
+    """The derivatives of each chain of transforms."""
+    placements: list[Placement]
 
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
     readings: Floats
+    """A number for every row. A bound stands in for an interval, and a normal score for a rank."""
     signal: RowFormulas
     curves: tuple[Curve, ...]
     noise_formulas: tuple[RowFormulas, ...]
@@ -46,6 +62,7 @@ class Likelihood:
     parts: tuple[NoisePart, ...]
     mean_slots: slice | None
     """Where the means go in the workspace, if a noise formula needs them."""
+    chains: tuple[Chain, ...] = ()
 
     @cached_property
     def penalty_rows(self) -> list[Ints]:
@@ -54,18 +71,40 @@ class Likelihood:
         ends = len(self.readings) + np.cumsum(sizes, dtype=int)
         return [np.arange(end - size, end) for size, end in zip(sizes, ends, strict=True)]
 
-    def place(self, signal: Floats, resolution: Resolution) -> list[Placement]:
-        return [Placement(curve.basis, signal[curve.rows], resolution) for curve in self.curves]
+    def outputs(self, workspace: Floats, resolution: Resolution) -> Outputs:
+        signal = self.signal.values(workspace)
+        steps = [chain.apply(signal, resolution) for chain in self.chains]
+        placements = [Placement(c, signal[c.rows], workspace, resolution) for c in self.curves]
+        return Outputs(signal, steps, placements)
 
-    def mean(self, workspace: Floats, signal: Floats, placements: list[Placement]) -> Floats:
-        mean = signal.copy()
-        for curve, placement in zip(self.curves, placements, strict=True):
+    def refresh(self, outputs: Outputs, workspace: Floats) -> None:
+        """After a change of inner parameters, none of which acts before a transform or a curve."""
+        signal = self.signal.values(workspace)
+        for chain in self.chains:
+            signal[chain.rows] = outputs.signal[chain.rows]
+        outputs.signal = signal
+
+    def mean(self, workspace: Floats, outputs: Outputs) -> Floats:
+        mean = outputs.signal.copy()
+        for curve, placement in zip(self.curves, outputs.placements, strict=True):
             mean[curve.rows] = placement.design @ workspace[curve.slots]
         return mean
 
+    def errors(self, mean: Floats) -> Floats:
+        """Prediction less reading, in the units of each row's noise scale."""
+        errors = np.empty(len(mean))
+        for noise, rows, _ in self.parts:
+            errors[rows] = noise.residual(self.readings[rows], mean[rows])
+        return errors
+
+    def evaluate(self, workspace: Floats, resolution: Resolution) -> "Evaluation":
+        """With the inner parameters as they stand in the workspace."""
+        outputs = self.outputs(workspace, resolution)
+        return Evaluation(self, workspace, outputs, self.mean(workspace, outputs), [])
+
 
 class _Bend(NamedTuple):
-    """A curve's penalty, ``factor / 2 * |amounts|^2``, where ``amounts = matrix @ coefficients``."""
+    """A curve's penalty, ``factor / 2 * |amounts|^2``, with ``amounts = matrix @ coefficients``."""
 
     matrix: Floats
     amounts: Floats
@@ -79,15 +118,14 @@ class Evaluation:
         self,
         likelihood: Likelihood,
         workspace: Floats,
-        signal: Floats,
-        placements: list[Placement],
+        outputs: Outputs,
         mean: Floats,
         kinks: list[Kinks],
     ) -> None:
         self.likelihood = likelihood
         self.workspace = workspace
-        self.signal = signal
-        self.placements = placements
+        self.signal, self.placements = outputs.signal, outputs.placements
+        self._steps = outputs.steps
         self.mean = mean
         self._kinks = kinks
         if likelihood.mean_slots is not None:
@@ -97,12 +135,14 @@ class Evaluation:
             (readings, mean[rows], [parameter[rows] for parameter in self.noise])
             for _, rows, readings in likelihood.parts
         ]
-        self.nll = 0.0
+        self.row_values = np.empty(len(mean))
+        """The negative log-likelihood of each row."""
         for part, arguments in zip(likelihood.parts, self._arguments, strict=True):
-            self.nll += float(part.noise.value(*arguments).sum())
+            self.row_values[part.rows] = part.noise.value(*arguments)
+        self.nll = float(self.row_values.sum())
         self.penalty = 0.0
         self._bends: list[_Bend | None] = []
-        for curve, placement in zip(likelihood.curves, placements, strict=True):
+        for curve, placement in zip(likelihood.curves, self.placements, strict=True):
             bend = None
             if placement.penalty is not None:
                 amounts = placement.penalty @ workspace[curve.slots]
@@ -133,8 +173,10 @@ class Evaluation:
             for index, score in enumerate(part.noise.score(*arguments)):
                 scores[index, part.rows] = score
         by_mean, by_scale, scale = scores[0], scores[1], self.noise[0]
-        for rows, signs in self._kinks:
+        for rows, signs, log_rates in self._kinks:
             by_mean[rows] = signs / scale[rows]
+            if log_rates is not None:
+                by_mean[rows] *= log_rates / self.mean[rows]
         for curve, bend in zip(likelihood.curves, self._bends, strict=True):
             if bend is not None and (power := curve.penalty_power):
                 share = curve.penalty_weight * (bend.amounts @ bend.amounts) / len(curve.rows)
@@ -155,7 +197,12 @@ class Evaluation:
                 by_coefficients += by_bend @ bend.matrix
             gradient[curve.slots] += by_coefficients
             coefficients = workspace[curve.slots]
+            if placement.shapes:
+                by_shapes = placement.shape_slopes(coefficients) @ weights
+                np.add.at(gradient, curve.shape_slots, by_shapes)
             by_mean[curve.rows] = placement.pull_back(slopes, weights, coefficients, by_bend)
+        for chain, steps in zip(likelihood.chains, self._steps, strict=True):
+            chain.pull_back(steps, by_mean)
         return gradient + likelihood.signal.pull_back(signal_partials, by_mean, size)
 
     def whitened(self, tangent: Floats, noise_moves: bool) -> Floats:
@@ -168,12 +215,17 @@ class Evaluation:
         likelihood = self.likelihood
         signal_partials, curve_slopes, noise_partials = self._slopes
         mean = likelihood.signal.push_forward(signal_partials, tangent)
+        for chain, steps in zip(likelihood.chains, self._steps, strict=True):
+            chain.push_forward(steps, mean)
         penalties = []
         for curve, placement, slopes, bend in zip(
             likelihood.curves, self.placements, curve_slopes, self._bends, strict=True
         ):
             outputs, coefficients = mean[curve.rows], tangent[curve.slots]
             moved = placement.push_forward(slopes, outputs)
+            if placement.shapes:
+                by_shapes = placement.shape_slopes(self.workspace[curve.slots])
+                moved += by_shapes.T @ tangent[curve.shape_slots]
             mean[curve.rows] = moved + placement.design @ coefficients
             if bend is not None:
                 drift = placement.push_penalty(self.workspace[curve.slots], outputs)
@@ -191,12 +243,18 @@ class Evaluation:
                     whitened[i][part.rows] += entry[:, None] * jacobians[j][part.rows]
         return np.concatenate([whitened[0], *penalties, *whitened[1:]])
 
+    def standardised(self) -> Floats:
+        """Each row's prediction less its reading, in noise scales.
+
+        A censored or ordinal row has the mean of that over the readings that it allows.
+        """
+        errors = np.empty(len(self.mean))
+        with np.errstate(all="ignore"):
+            for part, arguments in zip(self.likelihood.parts, self._arguments, strict=True):
+                errors[part.rows] = part.noise.standardised(*arguments)
+        return errors
+
     def residuals(self) -> Floats:
         """The residuals whose Jacobian is ``whitened``, for Gaussian noise of known scale."""
-        errors = np.empty(len(self.mean))
-        for part, (readings, mean, noise) in zip(
-            self.likelihood.parts, self._arguments, strict=True
-        ):
-            errors[part.rows] = part.noise.residual(readings, mean) / noise[0]
         bends = [bend.factor**0.5 * bend.amounts for bend in self._bends if bend is not None]
-        return np.concatenate([errors, *bends])
+        return np.concatenate([self.standardised(), *bends])

@@ -1,17 +1,28 @@
 """A mapping turns a model output into the reading that is expected of it."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
-from semiquant_ext.arrays import Floats
+import numpy as np
+
+from semiquant_ext.arrays import Bools, Floats
+from semiquant_ext.errors import InputError
+
+DIRECTIONS = ("increasing", "decreasing", "auto")
 
 
-class Functions(Protocol):
-    """The functions that a mapping combines, or their first derivatives."""
+class Shape(NamedTuple):
+    """A parameter in which a mapping is not linear. It stays outer."""
 
-    def __call__(self, inputs: Floats, derivative: int, /) -> Floats:
-        """Shape (inputs, coefficients)."""
+    name: str
+    given: float | str | None
+    """A known value, or an id of the parameter table. None estimates it, on log10 scale."""
+    lower: float = 1e-2
+    upper: float = 1e2
+    nominal: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +32,9 @@ class Basis:
     names: tuple[str, ...]
     lower: Floats
     upper: Floats
-    functions: Functions
+    """A coefficient whose bounds are equal is known."""
+    functions: Callable[..., Floats]
+    """``functions(inputs, derivative, *shapes)``, for derivative 0 or 1: (inputs, coefficients)."""
     stretched: bool
     """Whether the input is the output stretched to [0, 1], rather than the output itself."""
     penalty: Floats | None = None
@@ -30,10 +43,44 @@ class Basis:
     """Whether ``P / 2`` joins the objective as it is, rather than relative to the noise."""
     penalty_drift: Floats | None = None
     """The derivative of L by ``min(output) / range(output)``, if L refers to output zero."""
+    bottom: float | None = None
+    top: float | None = None
+    """The outputs that are stretched to 0 and 1, if not the lowest and the highest."""
+    log_floor: float | None = None
+    """If given, what is stretched is ``log(output + log_floor * top)``."""
+    shapes: tuple[Shape, ...] = ()
+    shape_slopes: Callable[..., Floats] | None = None
+    """``shape_slopes(inputs, *shapes)``: the functions' slopes, (shapes, inputs, coefficients)."""
+    reversible: Bools | None = None
+    """Coefficients of at least 0 that may instead all be at most 0, if that fits better."""
+    level: int | None = None
+    """The coefficient that is the lowest expected reading. Counts keep it from going below 0."""
+    flexible: bool = False
+    """Whether it can take nearly any monotone form, as a spline can."""
+
+    def stretch(self, outputs: Floats, bottom: float, top: float) -> tuple[Floats, Floats | float]:
+        """The inputs between these ends, and their derivatives by the outputs."""
+        if self.log_floor is None:
+            return (outputs - bottom) / (top - bottom), 1.0 / (top - bottom)
+        floor = self.log_floor * top
+        span = np.log(np.divide(top + floor, bottom + floor))
+        return np.log((outputs + floor) / (bottom + floor)) / span, 1.0 / (span * (outputs + floor))
 
 
+@dataclass(frozen=True, kw_only=True)
 class Mapping(ABC):
-    """The settings of a mapping. Subclasses are frozen dataclasses whose fields JSON can hold."""
+    """The settings of a mapping. Subclasses are frozen dataclasses whose fields JSON can hold.
+
+    Parameters
+    ----------
+    shared
+        A name. Observables that give the same one are read by one instrument, with one mapping.
+    per
+        A column of the measurement table, such as the gel. Each of its values gets its own mapping.
+    """
+
+    shared: str | None = None
+    per: str | None = None
 
     @abstractmethod
     def prepare(self, readings: Floats) -> Basis | None:
@@ -42,6 +89,10 @@ class Mapping(ABC):
         Raises ``InputError`` if the readings cannot determine the mapping.
         """
 
+    def candidates(self) -> list["Mapping"]:
+        """The mappings that the data are to choose between after a first fit, if any."""
+        return []
+
 
 @dataclass(frozen=True)
 class Identity(Mapping):
@@ -49,3 +100,17 @@ class Identity(Mapping):
 
     def prepare(self, readings: Floats) -> None:
         return None
+
+
+def gain_bounds(direction: str) -> tuple[float, float]:
+    """The bounds of the one coefficient that multiplies a rising function."""
+    lower = 0.0 if direction == "increasing" else -math.inf
+    return lower, 0.0 if direction == "decreasing" else math.inf
+
+
+def check_enough(readings: Floats, count: int) -> None:
+    if len(readings) <= count:
+        raise InputError(
+            f"a curve with {count} free parameter(s) fits {len(readings)} reading(s) whatever "
+            "the model does. Add readings, or leave these out."
+        )

@@ -1,6 +1,7 @@
 """The paper's spline with pyPESTO's ``inner_options``, giving the values that its users know."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from semiquant_ext.arrays import Floats
 from semiquant_ext.errors import InputError
-from semiquant_ext.mappings.base import Basis, Functions, Mapping
+from semiquant_ext.mappings.base import Basis, Mapping
 from semiquant_ext.mappings.spline import MAX_COEFFICIENTS, Spline
 from semiquant_ext.options import flag, real_number
 
@@ -61,8 +62,10 @@ class PypestoSpline(Mapping):
             penalty=weight * distance,
             penalty_is_absolute=True,
             penalty_drift=weight * drift,
+            level=0,
+            flexible=True,
         )
 
 
-def _with_line(functions: Functions, inputs: Floats, derivative: int) -> Floats:
+def _with_line(functions: Callable[..., Floats], inputs: Floats, derivative: int) -> Floats:
     return np.concatenate([functions(inputs, derivative), np.zeros((len(inputs), 2))], axis=1)

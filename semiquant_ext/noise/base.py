@@ -3,17 +3,27 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+import numpy as np
+
 from semiquant_ext.arrays import Floats
+from semiquant_ext.errors import InputError
 
 InformationRoot = dict[tuple[int, int], Floats]
+Parameters = Sequence[Floats]
 
 
 class Noise(ABC):
     """A noise family. Subclasses are frozen dataclasses whose fields JSON can hold.
 
     Every array has one entry per reading. Index 0 of a score or of an information matrix is the
-    prediction, and index 1 onwards are the noise parameters, of which the first is the scale.
+    prediction, and index 1 onwards are the noise parameters. The first of them, the scale, is the
+    table's ``noiseFormula``.
     """
+
+    @property
+    def further_parameters(self) -> dict[str, float | str]:
+        """The parameters after the scale: by name, a number or a PEtab formula."""
+        return {}
 
     @property
     def power(self) -> int | None:
@@ -25,27 +35,67 @@ class Noise(ABC):
 
     @property
     def additive(self) -> bool:
-        """Whether the residual is the plain difference of prediction and reading."""
+        """Whether the residual is the plain difference. If not, predictions must be positive."""
         return True
+
+    @property
+    def smooth(self) -> bool:
+        """Whether the value has no kink, so that Newton's method can minimise it."""
+        return True
+
+    @property
+    def counts(self) -> bool:
+        """Whether the readings are whole numbers from 0 upwards."""
+        return False
+
+    @property
+    def convex(self) -> bool:
+        """Whether the value is convex in the further parameters, so that they can be inner."""
+        return False
+
+    def resolved(self, transformation: str) -> "Noise":
+        """What scores the readings, given the table's ``observableTransformation``."""
+        if transformation != "lin":
+            raise InputError(f"it has no meaning on {transformation} scale. Use the linear one.")
+        return self
 
     def residual(self, readings: Floats, mean: Floats) -> Floats:
         """The error of the prediction, in the units of the noise scale."""
         return mean - readings
 
-    def residual_slope(self, mean: Floats) -> Floats | float:
-        """The derivative of the residual by the prediction."""
-        return 1.0
+    def standardised(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
+        """The error of the prediction in noise scales."""
+        return self.residual(readings, mean) / parameters[0]
 
     @abstractmethod
-    def value(self, readings: Floats, mean: Floats, parameters: Sequence[Floats]) -> Floats:
+    def value(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
         """The negative log-density, with its constants."""
 
     @abstractmethod
-    def score(self, readings: Floats, mean: Floats, parameters: Sequence[Floats]) -> list[Floats]:
+    def score(self, readings: Floats, mean: Floats, parameters: Parameters) -> list[Floats]:
         """The derivatives of the value."""
 
     @abstractmethod
     def information_root(
-        self, readings: Floats, mean: Floats, parameters: Sequence[Floats]
+        self, readings: Floats, mean: Floats, parameters: Parameters
     ) -> InformationRoot:
         """The entries (i, j), i <= j, of R, where R'R is the Fisher information of a reading."""
+
+    @abstractmethod
+    def draw(self, generator: np.random.Generator, mean: Floats, parameters: Parameters) -> Floats:
+        """Random readings, which are NaN where the arguments allow none."""
+
+    def log_tail(
+        self, bounds: Floats, sides: Floats, mean: Floats, parameters: Parameters
+    ) -> Floats:
+        """The log-probability of a reading up to (side 1) or above (side -1) a finite bound.
+
+        Only censored readings need this method and the next.
+        """
+        raise NotImplementedError
+
+    def log_tail_slopes(
+        self, bounds: Floats, sides: Floats, mean: Floats, parameters: Parameters, log_tail: Floats
+    ) -> list[Floats]:
+        """The derivatives of ``log_tail``, given its value."""
+        raise NotImplementedError

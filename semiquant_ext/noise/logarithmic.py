@@ -1,50 +1,46 @@
 """Any noise family, applied to the logarithm of the readings."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from semiquant_ext.arrays import Floats
-from semiquant_ext.noise.base import InformationRoot, Noise
+from semiquant_ext.noise.base import Parameters
+from semiquant_ext.noise.recentred import Recentred, Slopes
+
+LOG_BASES: dict[str, float | None] = {"lin": None, "log": math.e, "log10": 10.0}
 
 
 @dataclass(frozen=True)
-class Logarithmic(Noise):
+class Logarithmic(Recentred):
     """The density is that of the reading itself, so it includes the logarithm's Jacobian."""
 
-    family: Noise
     base: float = math.e
+    log_moment: Callable[[Floats], tuple[Floats, Floats]] | None = None
+    """If the prediction is the mean: by how much its logarithm exceeds that of the median."""
 
     @property
     def power(self) -> int | None:
-        return self.family.power
+        return None if self.log_moment else self.family.power
 
-    @property
-    def additive(self) -> bool:
-        return False
+    def _seen(self, readings: Floats) -> Floats:
+        return np.log(readings) / math.log(self.base)
 
-    def _log(self, values: Floats) -> Floats:
-        return np.log(values) / math.log(self.base)
+    def _centre(self, mean: Floats, scale: Floats) -> Floats:
+        if self.log_moment is None:
+            return self._seen(mean)
+        rate = math.log(self.base)
+        return self._seen(mean) - self.log_moment(rate * scale)[0] / rate
 
-    def residual(self, readings: Floats, mean: Floats) -> Floats:
-        return self._log(mean / readings)
+    def _slopes(self, mean: Floats, scale: Floats) -> Slopes:
+        rate = math.log(self.base)
+        by_scale = None if self.log_moment is None else -self.log_moment(rate * scale)[1]
+        return Slopes(1.0 / (mean * rate), by_scale)
 
-    def residual_slope(self, mean: Floats) -> Floats:
-        return 1.0 / (mean * math.log(self.base))
+    def value(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
+        return super().value(readings, mean, parameters) + np.log(readings * math.log(self.base))
 
-    def value(self, readings: Floats, mean: Floats, parameters: Sequence[Floats]) -> Floats:
-        on_log_scale = self.family.value(self._log(readings), self._log(mean), parameters)
-        return on_log_scale - np.log(self.residual_slope(readings))
-
-    def score(self, readings: Floats, mean: Floats, parameters: Sequence[Floats]) -> list[Floats]:
-        by_mean, *others = self.family.score(self._log(readings), self._log(mean), parameters)
-        return [by_mean * self.residual_slope(mean), *others]
-
-    def information_root(
-        self, readings: Floats, mean: Floats, parameters: Sequence[Floats]
-    ) -> InformationRoot:
-        root = self.family.information_root(self._log(readings), self._log(mean), parameters)
-        slope = self.residual_slope(mean)
-        return {(i, j): entry * slope if j == 0 else entry for (i, j), entry in root.items()}
+    def draw(self, generator: np.random.Generator, mean: Floats, parameters: Parameters) -> Floats:
+        return self.base ** super().draw(generator, np.where(mean > 0, mean, np.nan), parameters)

@@ -22,17 +22,19 @@ class InnerParameters:
 
     def __init__(self, evaluator: Evaluator) -> None:
         layout, inner = evaluator.layout, set(evaluator.plan.solver.slots.tolist())
-        splines = [curve for curve in layout.likelihood.curves if curve.basis.stretched]
+        splines = [curve for curve in layout.likelihood.curves if curve.basis.flexible]
         inner -= {int(slot) for curve in splines for slot in curve.slots}
         self._slots = sorted(inner, key=lambda s: (_ROLE_ORDER.index(layout.parameters[s].role), s))
         self._parameters = [layout.parameters[slot] for slot in self._slots]
         self._scales = ScaleMap(parameter.scale for parameter in self._parameters)
         self.inner_calculators: list[Any] = []
         self.semiquant_observable_ids = [curve.label for curve in splines]
+        scaled = np.isin(layout.likelihood.signal.arguments, self._slots).any(axis=0)
+        for curve in layout.likelihood.curves:
+            scaled[curve.rows] = not inner.isdisjoint(curve.slots.tolist())
         relative = {
             layout.study.observables[index].id
-            for block in evaluator.plan.solver.blocks
-            for index in np.unique(layout.study.measurements.observable[block.rows])
+            for index in np.unique(layout.study.measurements.observable[scaled])
         }
         self.relative_observable_ids = sorted(relative - set(self.semiquant_observable_ids))
 
@@ -54,12 +56,14 @@ class InnerParameters:
                 evaluation.workspace[self._slots]
             )
         knots = []
-        for curve in evaluation.likelihood.curves:
-            if curve.basis.stretched:
-                count = max(2, int(np.count_nonzero(curve.basis.functions(np.ones(1), 0))))
-                inputs, outputs = np.linspace(0, 1, count), evaluation.signal[curve.rows]
-                heights = curve.basis.functions(inputs, 0) @ evaluation.workspace[curve.slots]
-                knots.append((outputs.min() + np.ptp(outputs) * inputs, heights))
+        curves = zip(evaluation.likelihood.curves, evaluation.placements, strict=True)
+        for curve, placement in curves:
+            if curve.basis.flexible:
+                at_ends = curve.basis.functions(np.array([0.0, 1.0]), 0)
+                count = max(2, int(at_ends.any(axis=0).sum()))
+                outputs = np.linspace(placement.bottom, placement.top, count)
+                fitted = placement.fitted(evaluation.workspace[curve.slots])
+                knots.append((outputs, fitted(outputs)))
         if knots:
             # pyPESTO's HDF5 writer cannot store lists of unequal length.
             padded = np.full((len(knots), 2, max(len(pair[0]) for pair in knots)), np.nan)
@@ -126,7 +130,7 @@ class Objective(ObjectiveBase):
         evaluator = self.evaluator
         gaussian = all(part.noise.power == 2 for part in evaluator.layout.likelihood.parts)
         known_noise = not (evaluator.noise_moves or len(evaluator.plan.solver.scales.slots))
-        return gaussian and known_noise and evaluator.layout.priors is None
+        return gaussian and known_noise and not evaluator.layout.terms
 
     def call_unprocessed(
         self,
@@ -177,6 +181,10 @@ class PriorObjective(ObjectiveBase):
     def __init__(self, evaluator: Evaluator) -> None:
         super().__init__(x_names=[parameter.id for parameter in evaluator.parameters])
         self._evaluator = evaluator
+
+    def sample(self, n_samples: int = 1, rng: Any = None) -> dict[int, Floats]:
+        """No draws of its own: pyPESTO then spreads tempered chains evenly between the bounds."""
+        return {}
 
     def check_sensi_orders(self, sensi_orders: tuple[int, ...], mode: C.ModeType) -> bool:
         return mode == C.MODE_FUN and max(sensi_orders, default=0) == 0

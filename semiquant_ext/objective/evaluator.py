@@ -1,5 +1,6 @@
 """The objective on plain arrays: simulate, solve the inner problems, add the terms."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,9 +10,9 @@ import numpy as np
 
 from semiquant_ext.arrays import Bools, Floats, Ints
 from semiquant_ext.inner.barrier import InnerSolveError
-from semiquant_ext.inner.curves import Resolution
 from semiquant_ext.inner.likelihood import Evaluation
 from semiquant_ext.inner.planning import Plan, plan
+from semiquant_ext.resolution import Resolution
 from semiquant_ext.simulation.protocol import (
     Accuracy,
     Derivatives,
@@ -22,6 +23,7 @@ from semiquant_ext.simulation.protocol import (
     absolute_error,
 )
 from semiquant_ext.tables.layout import Layout
+from semiquant_ext.tables.restriction import restrict, usable_rows
 from semiquant_ext.tables.scales import ScaleMap
 from semiquant_ext.tables.study import Parameter
 from semiquant_ext.terms.base import Term
@@ -35,14 +37,19 @@ class EvaluationError(Exception):
 
 
 def plan_inner(layout: Layout, wanted: Sequence[int], **options: bool) -> Plan:
-    """How to solve for the ``wanted`` parameters, as far as that is possible."""
+    """How to solve for the ``wanted`` parameters, as far as that is possible.
+
+    The options are those of ``plan``. With ``newton=False``, only what needs no iteration is inner.
+    """
     obstacles = dict.fromkeys(map(int, np.flatnonzero(layout.simulated)), "the model uses it")
+    for term in layout.terms:
+        obstacles |= dict.fromkeys(map(int, term.slots), "a constraint or a penalty uses it")
     if layout.priors is not None:
         obstacles |= dict.fromkeys(map(int, layout.priors.slots), "it has a prior")
     mask = np.zeros(len(layout.workspace), dtype=bool)
     mask[[slot for slot in wanted if slot not in obstacles]] = True
     lower, upper = np.array([(p.lower, p.upper) for p in layout.parameters]).reshape(-1, 2).T
-    solver, others = plan(layout.likelihood, mask, lower, upper, **options)
+    solver, others = plan(layout.likelihood, mask, lower, upper, layout.workspace, **options)
     return Plan(solver, {slot: obstacles[slot] for slot in wanted if slot in obstacles} | others)
 
 
@@ -64,6 +71,26 @@ class Evaluator:
 
     def changed(self, **changes: Any) -> "Evaluator":
         return replace(self, **changes)
+
+    def restricted(self, wanted: Bools) -> "tuple[Evaluator, Ints] | None":
+        """The objective of some measurement rows, as a function of the same x; and those rows.
+
+        Rows that cannot be scored without the others drop out, and so do the constraints. The
+        result is None if no row is left. Building it takes some milliseconds, so keep it.
+        """
+        if not len(rows := usable_rows(self.layout, wanted)):
+            return None
+        return self.on(restrict(self.layout, rows)), rows
+
+    def on(self, layout: Layout) -> "Evaluator":
+        """For a layout with the same parameter slots. What is inner here stays so."""
+        inner = self.plan.solver.slots
+        barrier = any(block.use_barrier for block in self.plan.solver.blocks)
+        solver = plan_inner(layout, inner.tolist(), use_barrier=barrier).solver
+        idle, workspace = np.setdiff1d(inner, solver.slots), layout.workspace.copy()
+        workspace[idle] = np.nan_to_num(workspace[idle])
+        changes = {"layout": replace(layout, workspace=workspace), "free": self.columns}
+        return self.changed(plan=Plan(replace(solver, idle=idle), self.plan.obstacles), **changes)
 
     @cached_property
     def outer(self) -> Ints:
@@ -111,7 +138,7 @@ class Evaluator:
 
     @cached_property
     def _terms(self) -> list[Term]:
-        return [] if self.layout.priors is None else [self.layout.priors]
+        return self.layout.terms
 
     @cached_property
     def _tangent(self) -> Floats:
@@ -124,11 +151,12 @@ class Evaluator:
 
     @cached_property
     def noise_moves(self) -> bool:
-        """Whether any noise parameter depends on the columns."""
+        """Whether any noise parameter depends on the columns or on a projected inner parameter."""
         moving: Bools = np.zeros(len(self.layout.workspace), dtype=bool)
         moving[self.column_slots] = True
         moving[len(self.layout.parameters) : self.layout.n_varying] = True
-        return any(moving[f.arguments].any() for f in self.layout.likelihood.noise_formulas)
+        formulas = self.layout.likelihood.noise_formulas
+        return self.plan.solver.noise_moves or any(moving[f.arguments].any() for f in formulas)
 
     def workspace(self, x: Floats) -> Floats:
         workspace = self.layout.workspace.copy()
@@ -144,19 +172,33 @@ class Evaluator:
         derivatives: Derivatives = "forward" if order > 1 else self.sensitivities
         if not order or not len(self._simulated_columns):
             derivatives = "none"
-        with np.errstate(all="ignore"):
-            workspace = self.workspace(x)
-            table = workspace[: len(self.layout.study.parameters)]
-            try:
+        try:
+            with np.errstate(all="ignore"):
+                workspace = self.workspace(x)
+                table = workspace[: len(self.layout.study.parameters)]
                 simulation = self.simulator.simulate(self.request, table, derivatives)
-                workspace[self.layout.probes.slots] = simulation.values
+        except SimulationError as error:
+            raise EvaluationError(str(error)) from error
+        return self._scored(workspace, simulation)
+
+    def given(self, x: Floats, values: Floats) -> "Point":
+        """The objective at x for outputs from elsewhere, one for each probe of ``request``.
+
+        The point's ``gradient`` and ``whitened`` then need the outputs' Jacobian.
+        """
+        return self._scored(self.workspace(x), _Given(values))
+
+    def _scored(self, workspace: Floats, simulation: Simulation) -> "Point":
+        workspace[self.layout.probes.slots] = simulation.values
+        with np.errstate(all="ignore"):
+            try:
                 evaluation = self.plan.solver.solve(workspace, self.resolution)
-            except (SimulationError, InnerSolveError) as error:
+            except InnerSolveError as error:
                 raise EvaluationError(str(error)) from error
             value = evaluation.nll + evaluation.penalty
             for term in self._terms:
                 value += term.value(workspace)
-        if not np.isfinite(value):
+        if not math.isfinite(value):
             raise EvaluationError(
                 "the likelihood is not finite: a prediction or a noise scale is outside its range"
             )
@@ -177,52 +219,99 @@ class Evaluator:
         return Point(self, simulation, point.evaluation, point.value)
 
 
+@dataclass(frozen=True)
+class _Given:
+    values: Floats
+
+    def jacobian(self) -> Floats:
+        raise TypeError("Outputs that were given need their Jacobian to be given too.")
+
+    def pull_back(self, weights: Floats) -> Floats:
+        return weights @ self.jacobian()
+
+
 @dataclass(eq=False)
 class Point:
-    """One evaluation. Derivatives are by the evaluator's columns, on their scales."""
+    """One evaluation. Derivatives are by the evaluator's columns, on their scales.
+
+    A ``jacobian`` takes the place of the simulation's. It has a row for each probe, and a column
+    for each of the evaluator's (by the linear value). Any further columns, such as the start states
+    of multiple shooting, are further columns of the result.
+    """
 
     evaluator: Evaluator
     simulation: Simulation
     evaluation: Evaluation
     value: float
 
-    def _slopes(self) -> Floats:
+    def _slopes(self, count: int) -> Floats:
         evaluator = self.evaluator
-        return evaluator.column_scales.slopes(self.evaluation.workspace[evaluator.column_slots])
+        slopes = evaluator.column_scales.slopes(self.evaluation.workspace[evaluator.column_slots])
+        return slopes if count == len(slopes) else np.r_[slopes, np.ones(count - len(slopes))]
 
-    def gradient(self) -> Floats:
+    def residuals(self) -> Floats:
+        """Each measurement row's prediction less its reading, in noise scales."""
+        return self.evaluation.standardised()
+
+    def gradient(self, jacobian: Floats | None = None) -> Floats:
         evaluator = self.evaluator
         with np.errstate(all="ignore"):
             by_workspace = self.evaluation.gradient()
             for term in evaluator._terms:
                 term.add_gradient(self.evaluation.workspace, by_workspace)
             gradient = by_workspace[evaluator.column_slots]
-            if len(simulated := evaluator._simulated_columns):
-                by_outputs = _finite(by_workspace[evaluator.layout.probes.slots])
+            by_outputs = by_workspace[evaluator.layout.probes.slots]
+            if jacobian is not None:
+                extra = jacobian.shape[1] - len(gradient)
+                gradient = np.pad(gradient, (0, extra)) + by_outputs @ jacobian
+            elif len(simulated := evaluator._simulated_columns):
                 try:
-                    gradient[simulated] += self.simulation.pull_back(by_outputs)
+                    gradient[simulated] += self.simulation.pull_back(_finite(by_outputs))
                 except SimulationError as error:
                     raise EvaluationError(str(error)) from error
-            return _finite(gradient * self._slopes())
+            return _finite(gradient * self._slopes(len(gradient)))
 
-    def whitened(self) -> Floats:
-        """The Jacobian of the standardised residuals, with the inner parameters projected out."""
-        evaluator, workspace = self.evaluator, self.evaluation.workspace
+    def _tangent(self, jacobian: Floats | None) -> Floats:
+        evaluator = self.evaluator
+        probes, count = evaluator.layout.probes.slots, len(evaluator.columns)
+        if jacobian is not None:
+            tangent = np.insert(
+                evaluator._tangent, [count] * (jacobian.shape[1] - count), 0, axis=1
+            )
+            tangent[probes, : jacobian.shape[1]] = jacobian
+            return tangent
         tangent = evaluator._tangent.copy()
         if len(simulated := evaluator._simulated_columns):
-            tangent[evaluator.layout.probes.slots, simulated] = self.simulation.jacobian()
+            tangent[probes, simulated] = self.simulation.jacobian()
+        return tangent
+
+    def whitened(self, jacobian: Floats | None = None) -> Floats:
+        """The Jacobian of the standardised residuals, with the inner parameters projected out."""
+        evaluator, workspace = self.evaluator, self.evaluation.workspace
+        tangent = self._tangent(jacobian)
         with np.errstate(all="ignore"):
             joint = _finite(self.evaluation.whitened(tangent, evaluator.noise_moves))
             rows = evaluator.plan.solver.project(joint, workspace)
             for term in evaluator._terms:
                 rows = np.concatenate([rows, term.whitened(workspace, tangent[:, : rows.shape[1]])])
-            return rows * self._slopes()
+            return rows * self._slopes(rows.shape[1])
 
-    def hessian(self) -> Floats:
+    def hessian(self, jacobian: Floats | None = None) -> Floats:
         """The reduced Fisher matrix."""
-        rows = self.whitened()
+        rows = self.whitened(jacobian)
         with np.errstate(all="ignore"):
             return _finite(rows.T @ rows)
+
+    def leverages(self) -> Floats:
+        """How much of an inner parameter each measurement row uses up. Needs no sensitivities."""
+        evaluator = self.evaluator
+        with np.errstate(all="ignore"):
+            joint = self.evaluation.whitened(evaluator._tangent.copy(), evaluator.noise_moves)
+            return evaluator.plan.solver.leverages(joint, self.evaluation.workspace)
+
+    def inner_degrees_of_freedom(self) -> float:
+        """A coefficient on a bound counts for nothing, and a penalised one for less than 1."""
+        return float(self.leverages().sum()) + self.evaluator.plan.solver.n_unprojected
 
 
 def _finite(derivatives: Floats) -> Floats:

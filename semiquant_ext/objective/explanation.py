@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from semiquant_ext.arrays import Floats
-from semiquant_ext.inner.curves import FittedMapping
-from semiquant_ext.inner.planning import spread
+from semiquant_ext.arrays import Floats, groups_of, spread
+from semiquant_ext.mappings.fitted import FittedMapping, FittedOrdinal
 from semiquant_ext.objective.evaluator import Point
+from semiquant_ext.terms.constraints import Verdict
 
 # A mapping that spans less than this share of its readings' spread explains none of them.
 _FLAT = 1e-3
@@ -16,17 +16,24 @@ _FLAT = 1e-3
 @dataclass(frozen=True, eq=False)
 class Explanation:
     value: float
-    """The objective: ``nll`` plus priors and smoothing penalties."""
+    """The objective: ``nll`` plus priors, smoothing penalties and hinge costs."""
     nll: float
+    """Of the readings, and of the constraints that have a confidence."""
     parameters: dict[str, float]
     """The outer parameters, fixed ones too, on linear scale."""
     inner_parameters: dict[str, float]
     signal: Floats
-    """The observable formula's value for each measurement, in the order of the user's table."""
+    """The observable formula's value after any transforms, in the order of the user's table."""
     mean: Floats
-    """The expected reading: the signal, after any mapping."""
+    """The expected reading: the signal, after any mapping. For ordinal rows, the mean rank."""
     sigma: Floats
+    residuals: Floats
+    """Prediction less reading, in noise scales."""
+    log_likelihoods: Floats
+    categories: Floats
+    """The category in which each ordinal row's prediction lies; NaN for other rows."""
     mappings: dict[str, FittedMapping]
+    constraints: tuple[Verdict, ...]
     notes: tuple[str, ...]
     """What a user should know before trusting this fit."""
 
@@ -34,31 +41,51 @@ class Explanation:
 def explain(point: Point) -> Explanation:
     evaluator, evaluation = point.evaluator, point.evaluation
     parameters, workspace = evaluator.layout.parameters, evaluation.workspace
-    mappings = {
-        curve.label: FittedMapping(
-            curve.basis,
-            workspace[curve.slots],
-            low=float(evaluation.signal[curve.rows].min()),
-            high=float(evaluation.signal[curve.rows].max()),
-            output_is_flat=placement.flat,
-        )
-        for curve, placement in zip(
-            evaluation.likelihood.curves, evaluation.placements, strict=True
-        )
-    }
+    mappings, mean, sigma = {}, evaluation.mean.copy(), evaluation.noise[0].copy()
+    given = evaluator.layout.study.measurements.category
+    categories = np.full(len(given), np.nan)
+    for curve, placement in zip(evaluation.likelihood.curves, evaluation.placements, strict=True):
+        rows, fitted = curve.rows, placement.fitted(workspace[curve.slots])
+        if not np.isnan(given[rows[0]]):
+            ranks, first = np.unique(given[rows], return_index=True)
+            thresholds = evaluation.noise[2][rows[first[:-1]]]
+            fitted = FittedOrdinal(**vars(fitted), ranks=ranks, thresholds=thresholds)
+            categories[rows] = ranks[np.searchsorted(thresholds, mean[rows])]
+            mean[rows] = fitted(evaluation.signal[rows])
+            sigma[rows] = 1 / fitted.coefficients[0] if fitted.coefficients[0] else np.inf
+        mappings[curve.label] = fitted
+    term = evaluator.layout.constraints
+    verdicts = term.verdicts(workspace) if term else []
     return Explanation(
         value=point.value,
-        nll=evaluation.nll,
+        nll=evaluation.nll + sum(v.cost for v in verdicts if v.is_likelihood),
         parameters={parameters[s].id: float(workspace[s]) for s in evaluator.outer},
         inner_parameters={
             parameters[s].id: float(workspace[s]) for s in evaluator.plan.solver.slots
         },
         signal=evaluation.signal,
-        mean=evaluation.mean,
-        sigma=evaluation.noise[0],
+        mean=mean,
+        sigma=sigma,
+        residuals=point.residuals(),
+        log_likelihoods=-evaluation.row_values,
+        categories=categories,
         mappings=mappings,
-        notes=(*_flat_mappings(point), *_monotone_courses(point)),
+        constraints=tuple(verdicts),
+        notes=(*_flat_mappings(point), *_monotone_courses(point), *_failures(verdicts)),
     )
+
+
+def _failures(verdicts: list[Verdict]) -> list[str]:
+    return [
+        f"The constraint '{verdict.constraint}' "
+        + (
+            "is not applied, because its moment never comes."
+            if verdict.holds is None
+            else f"fails by {abs(verdict.margin):.3g}."
+        )
+        for verdict in verdicts
+        if not verdict.holds
+    ]
 
 
 def _flat_mappings(point: Point) -> list[str]:
@@ -72,18 +99,21 @@ def _flat_mappings(point: Point) -> list[str]:
             )
         elif np.ptp(evaluation.mean[curve.rows]) < _FLAT * spread(readings[curve.rows]):
             notes.append(
-                f"The mapping of {curve.label} came out flat: the readings do not rise with the "
-                "model's output. If they fall with it, negate the observable's formula."
+                f"The mapping of {curve.label} came out flat: the readings do not follow the "
+                "model's output. If they run against it, change the mapping's direction."
             )
     arguments = evaluation.likelihood.signal.arguments
-    for slot, parameter in enumerate(layout.parameters):
-        if parameter.role == "scaling" and (rows := (arguments == slot).any(axis=0)).any():
-            at_bound = 0 <= evaluation.workspace[slot] <= parameter.lower * (1 + _FLAT)
-            if at_bound and np.ptp(evaluation.mean[rows]) < _FLAT * spread(readings[rows]):
-                notes.append(
-                    f"The scale {parameter.id} lies on its lower bound, so its mapping came out "
-                    "flat: the readings do not rise with the model's output."
-                )
+    scalings = [slot for slot, p in enumerate(layout.parameters) if p.role == "scaling"]
+    position, users = np.nonzero(np.isin(arguments, scalings))
+    for uses in groups_of(arguments[position, users]):
+        rows, slot = users[uses], arguments[position[uses[0]], users[uses[0]]]
+        parameter = layout.parameters[slot]
+        at_bound = 0 <= evaluation.workspace[slot] <= parameter.lower * (1 + _FLAT)
+        if at_bound and np.ptp(evaluation.mean[rows]) < _FLAT * spread(readings[rows]):
+            notes.append(
+                f"The scale {parameter.id} lies on its lower bound, so its mapping came out "
+                "flat: the readings do not rise with the model's output."
+            )
     return notes
 
 
@@ -91,7 +121,9 @@ def _monotone_courses(point: Point) -> list[str]:
     evaluation, rows = point.evaluation, point.evaluator.layout.study.measurements
     notes = []
     for curve, placement in zip(evaluation.likelihood.curves, evaluation.placements, strict=True):
-        if placement.flat or not curve.basis.stretched or np.ptp(rows.experiment[curve.rows]):
+        if placement.flat or not curve.basis.flexible or np.ptp(rows.experiment[curve.rows]):
+            continue
+        if np.ptp(rows.observable[curve.rows]) or not np.isnan(rows.amount[curve.rows]).all():
             continue
         steps = np.diff(placement.inputs[np.argsort(rows.time[curve.rows])])
         if (steps > -_FLAT).all() or (steps < _FLAT).all():

@@ -7,7 +7,7 @@ from pypesto import Problem
 from pypesto.problem import HierarchicalProblem
 
 from semiquant_ext.errors import InputError, suggest
-from semiquant_ext.inner.planning import Plan
+from semiquant_ext.inner.planning import Plan, scale_floors
 from semiquant_ext.objective.adapter import Objective, PriorObjective
 from semiquant_ext.objective.evaluator import Evaluator, plan_inner
 from semiquant_ext.objective.starts import Startpoints
@@ -42,6 +42,7 @@ def build_objective(
             raise InputError(f"Unknown {name} {value!r}. {suggest(str(value), valid)}")
     wanted = marked_slots(layout) if hierarchical else []
     plan = plan_inner(layout, wanted, use_barrier=inner_solver == "barrier")
+    _refuse_undirected(layout, plan)
     if inner_solver == "barrier":
         _refuse_beyond_barrier(layout, plan)
     simulator_class, settings = SIMULATORS.resolve(layout.settings.simulator, "simulator")
@@ -53,15 +54,35 @@ def build_objective(
     return Objective(evaluator, options | {"sensitivities": sensitivities})
 
 
-def _refuse_beyond_barrier(layout: Layout, plan: Plan) -> None:
+def _refuse_undirected(layout: Layout, plan: Plan) -> None:
+    inner = set(plan.solver.slots.tolist())
     faults = [
-        f"The barrier solver cannot take the mapping of {curve.label}: "
-        f"{plan.obstacles[curve.slots[0]]}. Use the inner solver 'auto'."
+        f"The data can choose the direction of the spline of {curve.label} only while it is inner, "
+        f"and here {plan.obstacles.get(curve.slots[1], 'the fit is joint')}. Give its direction."
         for curve in layout.likelihood.curves
-        if curve.slots[0] in plan.obstacles
+        if curve.basis.reversible is not None and curve.slots[1] not in inner
     ]
     if faults:
         raise InputError(*faults)
+
+
+def _refuse_beyond_barrier(layout: Layout, plan: Plan) -> None:
+    """What Newton's method would take is no problem for the barrier solver."""
+    others = np.setdiff1d(plan_inner(layout, marked_slots(layout)).solver.slots, plan.solver.slots)
+    names = {
+        int(slot): layout.parameters[slot].id
+        for slot in np.intersect1d(others, layout.likelihood.signal.arguments)
+    }
+    for curve in layout.likelihood.curves:
+        names |= dict.fromkeys(curve.slots.tolist(), f"the mapping of {curve.label}")
+    reasons = {name: plan.obstacles[s] for s, name in names.items() if s in plan.obstacles}
+    if reasons:
+        raise InputError(
+            *(
+                f"The barrier solver cannot take {name}: {reason}. Use the inner solver 'auto'."
+                for name, reason in reasons.items()
+            )
+        )
 
 
 def build_problem(
@@ -72,8 +93,9 @@ def build_problem(
     layout, parameters = evaluator.layout, evaluator.parameters
     bounds = np.array([(p.lower, p.upper) for p in layout.parameters]).reshape(-1, 2).T
     # A marked noise scale keeps its floor when it is outer, so both problems share their optimum.
-    scales = plan_inner(layout, marked_slots(layout), rough=True).solver.scales
-    bounds[0, scales.slots] = scales.lower
+    slots = np.flatnonzero([p.role == "sigma" and p.estimate for p in layout.parameters])
+    floors = np.minimum(scale_floors(layout.likelihood, slots), bounds[1, slots] / 2)
+    bounds[0, slots] = np.maximum(bounds[0, slots], floors)
     lower, upper = evaluator.scales.from_linear(bounds[:, evaluator.outer])
     fixed = [position for position, parameter in enumerate(parameters) if not parameter.estimate]
     hierarchical = len(evaluator.plan.solver.slots) > 0

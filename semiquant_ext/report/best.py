@@ -8,13 +8,11 @@ import numpy as np
 import pandas as pd
 import pypesto
 
-from semiquant_ext.arrays import Floats, Ints
+from semiquant_ext.arrays import Floats, Ints, groups_of
 from semiquant_ext.errors import InputError, SemiquantError, suggest
-from semiquant_ext.inner.formulas import RowFormulas
-from semiquant_ext.inner.planning import groups_of
 from semiquant_ext.objective.evaluator import Evaluator
 from semiquant_ext.objective.explanation import Explanation
-from semiquant_ext.report.frames import fitted_frame
+from semiquant_ext.row_formulas import RowFormulas
 from semiquant_ext.simulation.protocol import SimulationError
 from semiquant_ext.tables.study import Measurements
 
@@ -58,8 +56,15 @@ class BestFit:
 
     @cached_property
     def residuals(self) -> Floats:
-        """Reading minus fit, in noise scales. Not finite where a reading is no plain number."""
-        return fitted_frame(self.problem, self.explanation)["residual"].to_numpy(float)
+        """Reading minus fit, in noise scales."""
+        return -self.explanation.residuals
+
+    @cached_property
+    def readings(self) -> Floats:
+        """The rank of an ordinal row, and NaN for a censored one."""
+        rows = self.measurements
+        exact = np.where(np.isnan(rows.lower), rows.reading, np.nan)
+        return np.where(np.isnan(rows.category), exact, rows.category)
 
     @cached_property
     def observables(self) -> dict[str, Ints]:
@@ -75,9 +80,22 @@ class BestFit:
     def in_course(self) -> np.ndarray:
         """Whether a row's observable is measured at several times in the row's experiment."""
         rows = self.measurements
-        times = pd.Series(np.where(np.isfinite(rows.time), rows.time, np.nan))
+        timed = np.isfinite(rows.time) & np.isnan(rows.amount)
+        times = pd.Series(np.where(timed, rows.time, np.nan))
         counts = times.groupby([rows.observable, rows.experiment]).transform("nunique")
-        return (counts > 1).to_numpy() & np.isfinite(rows.time)
+        return (counts > 1).to_numpy() & timed
+
+    @cached_property
+    def stands_alone(self) -> np.ndarray:
+        """Whether a row is a steady state or a single time point. A standard is neither."""
+        return ~self.in_course & np.isnan(self.measurements.amount)
+
+    @cached_property
+    def _transformed(self) -> np.ndarray:
+        found = np.zeros(len(self.measurements.time), dtype=bool)
+        for chain in self.evaluator.layout.likelihood.chains:
+            found[chain.rows] = True
+        return found
 
     def by_experiment(self, rows: Ints) -> dict[str, Ints]:
         column = self.measurements.experiment[rows]
@@ -95,12 +113,14 @@ class BestFit:
         """Times and expected readings of each series, from its first reading to its last."""
         time, mean = self.measurements.time, self.explanation.mean
         grids = [_dense(np.unique(time[rows])) for rows in series]
-        # A model that was fitted can still fail between its readings, as 0/0 does.
+        # A model that was fitted can still fail between its readings, as 0/0 does. And a
+        # transformed series has values at its own times only.
         with suppress(SimulationError), np.errstate(all="ignore"):
             sizes = list(map(len, grids))
             like = np.repeat([rows[0] for rows in series], sizes)
-            expected = self._expected(like, np.concatenate(grids))
-            return list(zip(grids, np.split(expected, np.cumsum(sizes)[:-1]), strict=True))
+            if not self._transformed[like].any():
+                expected = self._expected(like, np.concatenate(grids))
+                return list(zip(grids, np.split(expected, np.cumsum(sizes)[:-1]), strict=True))
         ordered = [rows[np.argsort(time[rows])] for rows in series]
         return [(time[rows], mean[rows]) for rows in ordered]
 

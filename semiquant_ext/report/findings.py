@@ -9,7 +9,7 @@ import pypesto
 from scipy import stats
 
 from semiquant_ext.arrays import Ints
-from semiquant_ext.inner.curves import FittedMapping
+from semiquant_ext.mappings.fitted import FittedMapping
 from semiquant_ext.report.best import BestFit
 from semiquant_ext.search.confidence import confidence_margin, count_converged
 from semiquant_ext.search.given import SAME_OPTIMUM
@@ -83,10 +83,10 @@ def estimates(fit: BestFit) -> list[Estimate]:
 
 def agreement(fit: BestFit, rows: Ints) -> Agreement:
     table = fit.measurements
-    rows = rows[np.isfinite(fit.residuals[rows] + table.reading[rows])]
+    rows = rows[np.isfinite(fit.residuals[rows] + fit.readings[rows])]
     if not len(rows):
         return Agreement(np.nan, np.nan, ())
-    readings, residuals = table.reading[rows], fit.residuals[rows]
+    readings, residuals = fit.readings[rows], fit.residuals[rows]
     unexplained = np.mean((readings - fit.explanation.mean[rows]) ** 2)
     explained = 1 - unexplained / readings.var() if np.ptp(readings) else np.nan
     rms = float(np.sqrt(np.mean(residuals**2)))
@@ -112,15 +112,16 @@ def shape(mapping: FittedMapping) -> str:
     if np.ptp(heights) <= 1e-9 * np.abs(heights).max():
         return "flat"
     heights = (heights - heights[0]) / np.ptp(heights)
+    falls, heights = ("falls, ", -heights) if heights[-1] < 0 else ("", heights)
     bend = np.abs(heights - np.polyval(np.polyfit(position, heights, 1), position)).max()
     if bend < _STRAIGHT:
-        return "straight"
+        return f"{falls}straight"
     from_chord = heights - position * heights[-1]
     above, below = from_chord.max(), -from_chord.min()
     name = (
         "flattens" if above > 3 * below else "steepens" if below > 3 * above else "bends both ways"
     )
-    return f"{name}, up to {bend:.0%} of its rise from a line"
+    return f"{falls}{name}, up to {bend:.0%} of its rise from a line"
 
 
 def convergence(result: pypesto.Result, unfinished: int) -> Answer:

@@ -26,12 +26,16 @@ def parameter_frame(problem: Problem, best: Explanation) -> pd.DataFrame:
 def fitted_frame(problem: Problem, best: Explanation) -> pd.DataFrame:
     """The user's measurement table, with what the fit gives for each row."""
     layout: Layout = problem.objective.evaluator.layout
-    residuals = np.empty(len(best.mean))
-    for noise, rows, readings in layout.likelihood.parts:
-        residuals[rows] = -noise.residual(readings, best.mean[rows]) / best.sigma[rows]
-    return layout.study.files.frame("measurements").assign(
-        modelOutput=best.signal, simulation=best.mean, sigma=best.sigma, residual=residuals
+    table = layout.study.files.frame("measurements").assign(
+        modelOutput=best.signal, simulation=best.mean, sigma=best.sigma, residual=-best.residuals
     )
+    is_ordinal = np.isfinite(best.categories)
+    return table.assign(fittedCategory=best.categories) if is_ordinal.any() else table
+
+
+def constraint_frame(best: Explanation) -> pd.DataFrame:
+    """Whether each qualitative constraint holds, by what margin, and at what cost."""
+    return pd.DataFrame(best.constraints).drop(columns="is_likelihood")
 
 
 def mapping_frame(best: Explanation) -> pd.DataFrame:

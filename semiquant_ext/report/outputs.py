@@ -4,7 +4,12 @@ import pypesto
 from pypesto.store import write_result
 
 from semiquant_ext.report.best import explain_best
-from semiquant_ext.report.frames import fitted_frame, mapping_frame, parameter_frame
+from semiquant_ext.report.frames import (
+    constraint_frame,
+    fitted_frame,
+    mapping_frame,
+    parameter_frame,
+)
 from semiquant_ext.report.page import render_page
 from semiquant_ext.report.summary import summarise
 from semiquant_ext.runs.folder import RunFolder
@@ -17,6 +22,8 @@ def write_outputs(folder: RunFolder, result: pypesto.Result) -> None:
         folder.write_table("parameters.tsv", parameter_frame(result.problem, best))
         folder.write_table("fitted_values.tsv", fitted_frame(result.problem, best))
         folder.write_table("mappings.tsv", mapping_frame(best))
+        if best.constraints:
+            folder.write_table("constraints.tsv", constraint_frame(best))
     with folder.writing("result.h5") as path:
         write_result(result, str(path), overwrite=True, optimize=True)
     folder.write_json("summary.json", summarise(result, best, unfinished))

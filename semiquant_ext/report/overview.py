@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from pypesto import Problem
 
-from semiquant_ext.inner.planning import groups_of
+from semiquant_ext.arrays import groups_of
+from semiquant_ext.mappings.affine import Affine
 from semiquant_ext.objective.evaluator import Evaluator
 
 
@@ -13,7 +14,9 @@ def observable_frame(problem: Problem) -> pd.DataFrame:
     layout, likelihood = evaluator.layout, evaluator.layout.likelihood
     measurements, n_parameters = layout.study.measurements, len(layout.parameters)
     inner = set(evaluator.plan.solver.slots.tolist())
-    curves = {curve.label: curve for curve in likelihood.curves}
+    curve_of = np.full(len(measurements.time), -1)
+    for number, curve in enumerate(likelihood.curves):
+        curve_of[curve.rows] = number
     table = []
     for rows in groups_of(measurements.observable):
         observable = layout.study.observables[measurements.observable[rows[0]]]
@@ -23,16 +26,29 @@ def observable_frame(problem: Problem) -> pd.DataFrame:
         )
         relative = any(layout.parameters[slot].role in ("scaling", "offset") for slot in in_signal)
         data_type, mapping = "relative" if relative else "quantitative", "none"
-        if curve := curves.get(observable.id):
-            data_type = "semiquantitative" if curve.basis.stretched else "relative"
-            name = type(layout.settings.mappings[observable.id]).__name__.lower()
-            mapping = f"{name}, {len(curve.slots)} coefficients"
+        if curves := [likelihood.curves[c] for c in np.unique(curve_of[rows]) if c >= 0]:
+            chosen = layout.settings.mappings[observable.id]
+            data_type = "relative" if isinstance(chosen, Affine) else "semiquantitative"
+            count = sum(len(curve.slots) for curve in curves)
+            mapping = f"{type(chosen).__name__.lower()}, {count} coefficients"
+            mapping += f", one per {chosen.per}" if chosen.per else ""
+            mapping += f", shared as {chosen.shared}" if chosen.shared else ""
+        is_ordinal = not np.isnan(measurements.category[rows[0]])
+        remarks = [
+            type(t).__name__.lower() for t in layout.settings.transforms.get(observable.id, ())
+        ]
+        for word, column in (("censored", measurements.lower), ("standards", measurements.amount)):
+            if count := np.count_nonzero(~np.isnan(column[rows])):
+                remarks.append(f"{count} {word}")
+        data_type = ", ".join(["ordinal" if is_ordinal else data_type, *remarks])
         estimated = {slot for slot in in_noise if layout.parameters[slot].estimate}
         places = {"inner" if slot in inner else "outer" for slot in estimated}
         family = layout.settings.noise.get(observable.id)
         noise = type(family).__name__.lower() if family else observable.distribution
-        if observable.transformation != "lin":
-            noise += f" on {observable.transformation} scale"
+        if (scale := getattr(family, "transformation", None) or observable.transformation) != "lin":
+            noise += f" on {scale} scale"
+        if is_ordinal:
+            noise, places = "ordered probit", {"inner" if curves[0].slots[0] in inner else "outer"}
         table.append(
             {
                 "observable": observable.id,
@@ -74,4 +90,5 @@ def overview_text(problem: Problem) -> str:
     for slot, reason in evaluator.plan.obstacles.items():
         by_reason.setdefault(reason, []).append(slot)
     lines += [f"Outer because {reason}: {names(slots)}" for reason, slots in by_reason.items()]
+    lines += [f"Constraint: {line}" for line in layout.settings.constraints]
     return "\n".join(lines)

@@ -127,7 +127,7 @@ def _fit_panels(fit: BestFit, name: str) -> list[Panel]:
         )
         for i in range(0, len(courses), most)
     ]
-    if not fit.in_course[rows].all():
+    if fit.stands_alone[rows].any():
         panels.insert(0, Panel(f"{name} by condition", partial(plots.responses, fit, name)))
     return panels
 

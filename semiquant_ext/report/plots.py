@@ -81,7 +81,7 @@ def responses(
     """An observable's steady states and single time points, against the dose or the experiment."""
     fit = BestFit.of(result)
     observable, rows = pick(fit.observables, observable, "observable")
-    if not len(rows := rows[~fit.in_course[rows]]):
+    if not len(rows := rows[fit.stands_alone[rows]]):
         raise InputError(f"{observable} has only time courses. Plot its trajectories instead.")
     dose = fit.dose(rows)
     ax = _axes(ax, observable, dose[0] if dose else "", "reading")
@@ -174,9 +174,8 @@ def _readings(ax: Axes, fit: BestFit, x: Floats, rows: Ints, colour: str) -> Non
     """A censored reading is a triangle on each of its bounds, pointing into its interval."""
     table = fit.measurements
     lower, upper = table.lower[rows], table.upper[rows]
-    exact = np.isnan(lower) & np.isnan(table.category[rows])
     for marker, y in (
-        ("o", np.where(exact, table.reading[rows], np.nan)),
+        ("o", fit.readings[rows]),
         ("^", lower),
         ("v", upper),
     ):

@@ -20,11 +20,7 @@ class MisfitTest:
         self._root_counts = np.sqrt(np.diff(self._starts, append=len(observable)))
 
     def __call__(self, point: Point) -> bool:
-        evaluation = point.evaluation
-        residuals = np.empty(len(evaluation.mean))
-        for noise, rows, readings in evaluation.likelihood.parts:
-            residuals[rows] = noise.residual(readings, evaluation.mean[rows])
-        residuals = (residuals / evaluation.noise[0])[self._order]
+        residuals = point.residuals()[self._order]
         products = np.add.reduceat(
             residuals * np.roll(residuals, -1) * self._has_next, self._starts
         )

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import signal, stats
 
-from semiquant_ext.arrays import Floats, Ints
-from semiquant_ext.inner.planning import groups_of
+from semiquant_ext.arrays import Floats, Ints, groups_of
 from semiquant_ext.tables.layout import Layout
 
 _FEWEST_TIMES = 12

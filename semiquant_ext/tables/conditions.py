@@ -2,18 +2,39 @@
 
 import re
 from collections.abc import Set
+from dataclasses import replace
 
 import pandas as pd
 import sympy
 
 from semiquant_ext.tables.checking import Checker, names_in
+from semiquant_ext.tables.faults import misspelling_of
 from semiquant_ext.tables.formulas import ID
 from semiquant_ext.tables.numbers import NUMBER
+from semiquant_ext.tables.table import Table
 
 Conditions = dict[str, dict[str, sympy.Expr]]
 """Condition id -> target id -> value."""
 
 _NUMBER_OR_ID = re.compile(f"(?:{NUMBER.pattern}|{ID.pattern})?", NUMBER.flags)
+
+
+def without_notes(table: Checker, known: Set[str], observables: Table) -> Checker:
+    """A v1 column is a note if its name is no id and none of its cells could be a value.
+
+    One that holds a number or a known id may be a misspelt target, and stays to be refused.
+    """
+    formulas = " ".join([*observables["observableFormula"], *observables["noiseFormula"]])
+    ids, schema = {*known, *ID.findall(formulas)}, table.table.schema
+    columns = {
+        name: cells
+        for name, cells in table.table.columns.items()
+        if name in schema.columns
+        or name in ids
+        or any(cell in known or NUMBER.fullmatch(cell) for cell in cells)
+        or misspelling_of(name, ids)
+    }
+    return Checker(replace(table.table, columns=columns), table.faults, table.aliases)
 
 
 def condition_targets(table: Checker) -> dict[str, str]:

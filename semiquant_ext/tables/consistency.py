@@ -17,7 +17,7 @@ _MAY_NAME_PARAMETERS = (Holds.ID, Holds.LIST, Holds.FORMULA)
 
 
 def check_parameter_ids(
-    table: Checker, study: Study, model: ModelIds, targets: Mapping[str, str]
+    table: Checker, study: Study, model: ModelIds, targets: Mapping[str, str], mentioned: str
 ) -> None:
     """Each row of the parameter table must decide the value of something."""
     ids = [parameter.id for parameter in study.parameters]
@@ -40,7 +40,7 @@ def check_parameter_ids(
             "Remove this row, or estimate a new parameter that the condition assigns to it."
         ),
     )
-    used = model.kinds.keys() | _words(study)
+    used = model.kinds.keys() | _words(study, mentioned)
     unlisted = {name for name, kind in model.kinds.items() if kind == "parameter"} - set(ids)
     table.refuse(
         [name and name not in used for name in table["parameterId"]],
@@ -129,9 +129,9 @@ def check_noise_is_positive(
     measurements.refuse_cells("noiseParameters", bad, complaint)
 
 
-def _words(study: Study) -> set[str]:
+def _words(study: Study, mentioned: str) -> set[str]:
     """Whatever may refer to a parameter. Taken from the text, so a faulty formula counts too."""
-    texts = [json.dumps(study.extension, default=str)]
+    texts = [json.dumps(study.extension, default=str), mentioned]
     for kind, table in study.files.tables.items():
         if kind != "parameters":
             for name, cells in table.columns.items():

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -20,16 +20,26 @@ Used = tuple[tuple[Experiment, ...], Ints]
 
 
 def pair_conditions(
-    measurements: Checker, conditions: Conditions, constants: Mapping[str, str]
+    measurements: Checker,
+    conditions: Conditions,
+    constants: Mapping[str, str],
+    constrained: Sequence[str],
 ) -> Used:
-    """``constants`` holds the value, as a formula, that a blank cell gives to each constant."""
+    """``constants`` holds the value, as a formula, that a blank cell gives to each constant.
+
+    ``constrained`` are the experiments that constraints name. They need no measurements.
+    """
     names = list(conditions)
     measurements.require("simulationConditionId")
     main = measurements.positions("simulationConditionId", names, "condition")
     before = measurements.positions("preequilibrationConditionId", names, "condition")
     rows, pairs = _in_order_of_use(np.where(main < 0, -1, (before + 1) * len(names) + main))
+    for named in (name.split(":") for name in constrained):
+        if conditions.keys() >= set(named):
+            earlier_key = (names.index(named[0]) + 1) * len(names) if len(named) > 1 else 0
+            pairs.append(earlier_key + names.index(named[-1]))
     experiments = []
-    for position, pair in enumerate(pairs):
+    for position, pair in enumerate(dict.fromkeys(pairs)):
         first, second = divmod(pair, len(names))
         name, changes = names[second], conditions[names[second]]
         if not first:
@@ -52,7 +62,9 @@ def pair_conditions(
     return tuple(experiments), rows
 
 
-def read_experiments(table: Checker, measurements: Checker, conditions: Conditions) -> Used:
+def read_experiments(
+    table: Checker, measurements: Checker, conditions: Conditions, constrained: Sequence[str]
+) -> Used:
     ids = table.ids("experimentId", unique=False)
     table.require("time")
     times = table.numbers("time")
@@ -78,7 +90,24 @@ def read_experiments(table: Checker, measurements: Checker, conditions: Conditio
     timelines[""] = {}
     names = list(timelines)
     rows, used = _in_order_of_use(measurements.positions("experimentId", names, "experiment"))
-    return tuple(_experiment(names[i], timelines[names[i]]) for i in used), rows
+    needed = dict.fromkeys(
+        [*(names[i] for i in used), *filter(timelines.__contains__, constrained)]
+    )
+    refuse_stray_case(table, "experimentId", needed)
+    return tuple(_experiment(name, timelines[name]) for name in needed), rows
+
+
+def refuse_stray_case(table: Checker, column: str, used: Iterable[str]) -> None:
+    """In a long table, a row whose id is in the wrong letter case would silently drop out."""
+    used = set(used)
+    by_folded = {name.casefold(): name for name in sorted(used)}
+    table.refuse(
+        [name not in used and name.casefold() in by_folded for name in table[column]],
+        lambda row: (
+            f"{table.cell(column, row)} is used nowhere, and differs only in letter case from "
+            f"{quote(by_folded[table[column][row].casefold()])}. Spell the two alike."
+        ),
+    )
 
 
 def _experiment(name: str, timeline: dict[float, dict[str, sympy.Expr]]) -> Experiment:

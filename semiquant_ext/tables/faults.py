@@ -1,6 +1,7 @@
 """Collect what is wrong with a problem, so that the user sees it all at once."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import TypeVar
 
@@ -32,6 +33,14 @@ class Faults:
             self.add(origin(item), message(item))
         if len(items) > MAX_FAULTS_PER_KIND:
             self.messages[-1] += f" ({len(items) - MAX_FAULTS_PER_KIND:,} more like this follow.)"
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Keeps the faults of an ``InputError`` in place of raising it."""
+        try:
+            yield
+        except InputError as error:
+            self.messages += error.faults
 
     def raise_any(self) -> None:
         if self.messages:

@@ -1,42 +1,39 @@
-"""Resolves the ids of a study, once, into index arrays over one vector, the workspace:
+"""Resolves the ids of a study, once, into index arrays over one vector, the workspace."""
 
-    [ table parameters | mapping coefficients | model outputs | means | constants ]
-
-The means are there only if a noise formula needs them.
-"""
-
-import math
+from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import sympy
 
-from semiquant_ext.arrays import Bools, Floats, Ints
+from semiquant_ext.arrays import Bools, Floats, Ints, groups_of
 from semiquant_ext.errors import InputError
 from semiquant_ext.inner.curves import Curve
-from semiquant_ext.inner.formulas import COPY, RowFormulas, argument
-from semiquant_ext.inner.likelihood import Likelihood, NoisePart
-from semiquant_ext.inner.planning import groups_of, spread
-from semiquant_ext.mappings.base import Basis
+from semiquant_ext.inner.likelihood import Likelihood
+from semiquant_ext.mappings.ordinal import Ordinal
 from semiquant_ext.noise.base import Noise
-from semiquant_ext.noise.logarithmic import Logarithmic
-from semiquant_ext.registry import NOISES
+from semiquant_ext.row_formulas import COPY, argument
+from semiquant_ext.tables.constraints import ConstraintBuilder
+from semiquant_ext.tables.faults import Faults
+from semiquant_ext.tables.instruments import (
+    Instrument,
+    add_curve,
+    add_thresholds,
+    find_instruments,
+    prepare,
+    stand_ins,
+)
+from semiquant_ext.tables.noises import further_formula, noise_of, noise_parts
 from semiquant_ext.tables.outputs import MEAN, SplitFormulas, Template
 from semiquant_ext.tables.priors import prior_term
-from semiquant_ext.tables.scales import LOG_BASES
+from semiquant_ext.tables.series import standardising_chain, transform_chains
 from semiquant_ext.tables.settings import Settings
-from semiquant_ext.tables.study import MEASUREMENT_KINDS, Overrides, Parameter, Study
+from semiquant_ext.tables.slots import Column, Probes, Slots
+from semiquant_ext.tables.study import Overrides, Parameter, Study
+from semiquant_ext.terms.base import Term
+from semiquant_ext.terms.constraints import Constraints
 from semiquant_ext.terms.priors import Priors
-
-
-class Probes(NamedTuple):
-    """The distinct numbers that the rows need from a simulation."""
-
-    experiment: Ints
-    time: Floats
-    output: Ints
-    slots: slice
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,215 +41,216 @@ class Layout:
     study: Study
     settings: Settings
     parameters: tuple[Parameter, ...]
-    """The table's, then the mappings' coefficients. Position i is entry i of the workspace."""
+    """The table's, then the mappings'. Position i is entry i of the workspace."""
     simulated: Bools
     """Which parameters the simulation may depend on."""
-    outputs: tuple[sympy.Expr, ...]
+    formulas: SplitFormulas
     probes: Probes
     n_varying: int
     """Where the constants begin."""
     workspace: Floats
     """With the constants in place, and the parameters at their nominal values."""
     likelihood: Likelihood
+    instruments: tuple[Instrument, ...]
+    """One for each of the likelihood's curves."""
     priors: Priors | None
+    constraints: Constraints | None
+    other_terms: tuple[Term, ...] = ()
+
+    @property
+    def outputs(self) -> tuple[sympy.Expr, ...]:
+        return tuple(self.formulas.outputs)
+
+    @property
+    def terms(self) -> list[Term]:
+        return [t for t in (self.priors, self.constraints, *self.other_terms) if t is not None]
 
     def __deepcopy__(self, memo: Any) -> "Layout":
         # Nothing changes a layout, and pyPESTO copies objectives often.
         return self
 
 
-def lay_out(study: Study, settings: Settings) -> Layout:
-    return _Builder(study, settings).layout()
+def lay_out(study: Study, settings: Settings, like: Layout | None = None) -> Layout:
+    """``like`` is a layout of the same model, whose outputs and parameter slots this one keeps."""
+    return _Builder(study, settings, like).layout()
 
 
 class _Builder:
-    def __init__(self, study: Study, settings: Settings) -> None:
-        self.study, self.settings, self.rows = study, settings, study.measurements
-        self.formulas = SplitFormulas(study)
+    def __init__(self, study: Study, settings: Settings, like: Layout | None) -> None:
+        self.study, self.settings, self.like, self.rows = study, settings, like, study.measurements
+        self.formulas = like.formulas if like else SplitFormulas(study)
+        self.slots = Slots(like.parameters if like else study.parameters)
         self.members = {int(self.rows.observable[m[0]]): m for m in groups_of(self.rows.observable)}
-        self.parameters = list(study.parameters)
-        self.slot_of = {parameter.id: slot for slot, parameter in enumerate(study.parameters)}
-        self.output_of = {symbol: i for i, symbol in enumerate(self.formulas.outputs.values())}
-        self.noise = {index: self._noise(index) for index in self.members}
-        self.curves = self._curves()
-        self.probes, self.probe_of = self._probes()
-        uses_mean = any(MEAN in self.formulas.noise[index].symbols for index in self.members)
-        first_mean = self.probes.slots.stop
-        self.n_varying = first_mean + uses_mean * len(self.rows.time)
-        self.mean_slots = slice(first_mean, self.n_varying) if uses_mean else None
-        self.constants = [np.array([0.0, 1.0])]
-        self.zero, self.one, self.size = self.n_varying, self.n_varying + 1, self.n_varying + 2
+        self.faults = Faults()
+        self.instruments = find_instruments(study, settings)
+        self.readings = stand_ins(study, self.instruments)
+        self.noise: dict[int, Noise] = {}
+        for index, rows in self.members.items():
+            with self.faults.collecting():
+                self.noise[index] = noise_of(study, settings, study.observables[index], rows)
+        self.faults.raise_any()
+        self.signal = Column(self.slots)
+        self.noise_columns: dict[int, Column] = defaultdict(lambda: Column(self.slots))
+        self.spare: dict[int, float] = {}
+        """Table parameters that may have lost their use, and the values that they then take."""
 
     def layout(self) -> Layout:
-        signal = {index: self._arguments(index, self.formulas.signal) for index in self.members}
-        noise = {index: self._arguments(index, self.formulas.noise) for index in self.members}
-        absorbed: dict[int, float] = {}
-        for index in self.curves:
-            absorbed |= self._absorb(self.formulas.signal[index].formula, signal[index])
-        likelihood = Likelihood(
-            readings=self.rows.reading,
-            signal=self._row_formulas(self.formulas.signal, signal),
-            curves=tuple(self.curves.values()),
-            noise_formulas=(self._row_formulas(self.formulas.noise, noise),),
-            parts=self._parts(),
-            mean_slots=self.mean_slots,
-        )
-        for slot, value in absorbed.items():
-            if not any(
-                (f.arguments == slot).any() for f in (likelihood.signal, *likelihood.noise_formulas)
-            ):
-                neutral = replace(self.parameters[slot], nominal=value, scale="lin")
-                self.parameters[slot] = replace(neutral, estimate=False, role=None)
-        workspace = np.concatenate([np.zeros(self.n_varying), *self.constants])
-        workspace[: len(self.parameters)] = [parameter.nominal for parameter in self.parameters]
-        return Layout(
-            study=self.study,
-            settings=self.settings,
-            parameters=tuple(self.parameters),
-            simulated=np.array(
-                [p.id in self.formulas.simulated_ids for p in self.parameters], bool
-            ),
-            outputs=tuple(self.formulas.outputs),
-            probes=self.probes,
-            n_varying=self.n_varying,
-            workspace=workspace,
-            likelihood=likelihood,
-            priors=prior_term(self.parameters[: len(self.slot_of)], self.study.files.version),
-        )
-
-    def _noise(self, index: int) -> Noise:
-        observable = self.study.observables[index]
-        for kind in ("censored", "ordinal"):
-            if (self.rows.kind[self.members[index]] == MEASUREMENT_KINDS.index(kind)).any():
-                raise InputError(
-                    f"{observable.origin}: {observable.id} has {kind} readings, which this version "
-                    "cannot score. Leave those rows out."
-                )
-        family = self.settings.noise.get(observable.id) or NOISES.create(
-            observable.distribution, observable.origin
-        )
-        base = LOG_BASES[observable.transformation]
-        return Logarithmic(family, base) if base else family
-
-    def _parts(self) -> tuple[NoisePart, ...]:
-        members: dict[Noise, list[Ints]] = {}
-        for index, noise in self.noise.items():
-            members.setdefault(noise, []).append(self.members[index])
-        if len(members) == 1:
-            return (NoisePart(next(iter(members)), slice(None), self.rows.reading),)
-        joined = {noise: np.concatenate(rows) for noise, rows in members.items()}
-        return tuple(NoisePart(n, rows, self.rows.reading[rows]) for n, rows in joined.items())
-
-    def _curves(self) -> dict[int, Curve]:
-        curves, faults = {}, []
+        study, slots, n_rows = self.study, self.slots, len(self.rows.time)
+        curves = self._curves()
+        ordinal = [i for i in curves if isinstance(i.mapping, Ordinal)]
+        mapped = np.zeros(n_rows, dtype=bool)
+        for instrument in curves:
+            mapped[instrument.rows] = True
         for index, rows in self.members.items():
-            observable = self.study.observables[index]
-            if (mapping := self.settings.mappings.get(observable.id)) is None:
-                continue
-            try:
-                if (basis := mapping.prepare(self.rows.reading[rows])) is not None:
-                    curves[index] = self._curve(index, basis)
-            except InputError as error:
-                faults.append(f"{observable.origin}: the mapping of {observable.id}: {error}")
-        if faults:
-            raise InputError(*faults)
+            with self.faults.collecting():
+                self._add_signal(index, rows, mapped[rows[0]])
+                self._add_noise(index, rows)
+        for instrument in ordinal:
+            with self.faults.collecting():
+                one = slots.constants(np.ones(len(instrument.rows)))
+                for position, own in enumerate([one, *add_thresholds(instrument, study, slots)]):
+                    self.noise_columns[position].add(instrument.rows, COPY, [own])
+        builder = ConstraintBuilder(study, self.formulas, slots)
+        with self.faults.collecting():
+            members = builder.build(self.settings.constraints)
+        self.faults.raise_any()
+
+        slots.settle(n_rows)
+        chains = transform_chains(study, self.settings, self.instruments)
+        families = [(noise, self.members[index]) for index, noise in self.noise.items()]
+        likelihood = Likelihood(
+            readings=self.readings,
+            signal=self.signal.formulas(n_rows),
+            curves=tuple(curves.values()),
+            noise_formulas=tuple(c.formulas(n_rows) for _, c in sorted(self.noise_columns.items())),
+            parts=noise_parts(study, families, self.readings),
+            mean_slots=slots.mean_slots,
+            chains=(*chains, standardising_chain(ordinal)) if ordinal else tuple(chains),
+        )
+        constraints = Constraints(builder.points(), members) if members else None
+        simulated_ids = self.formulas.simulated_ids
+        simulated = np.array([p.id in simulated_ids for p in slots.parameters], bool)
+        if self.like is None:
+            self._fix_spare(likelihood, constraints, simulated)
+        table = slots.parameters[: len(study.parameters)]
+        return Layout(
+            study=study,
+            settings=self.settings,
+            parameters=tuple(slots.parameters),
+            simulated=simulated,
+            formulas=self.formulas,
+            probes=slots.probes,
+            n_varying=slots.n_varying,
+            workspace=slots.workspace(),
+            likelihood=likelihood,
+            instruments=tuple(curves),
+            priors=self.like.priors if self.like else prior_term(table, study.files.version),
+            constraints=constraints,
+            other_terms=self.like.other_terms if self.like else (),
+        )
+
+    def _curves(self) -> dict[Instrument, Curve]:
+        curves = {}
+        for instrument in self.instruments:
+            with self.faults.collecting():
+                if (basis := prepare(instrument, self.study, self.readings)) is None:
+                    continue
+                observables = np.unique(self.rows.observable[instrument.rows]).tolist()
+                if basis.level is not None and any(self.noise[i].counts for i in observables):
+                    is_level = np.arange(len(basis.names)) == basis.level
+                    basis = replace(basis, lower=np.where(is_level, 0.0, basis.lower))
+                powers = set(map(self._penalty_power, observables))
+                power = powers.pop() if len(powers) == 1 else 0
+                curves[instrument] = add_curve(instrument, basis, self.slots, self.readings, power)
         return curves
 
-    def _curve(self, index: int, basis: Basis) -> Curve:
-        label, rows, noise = (
-            self.study.observables[index].id,
-            self.members[index],
-            self.noise[index],
-        )
-        slots = len(self.parameters) + np.arange(len(basis.names))
-        # The dot keeps these ids apart from all of the user's.
-        self.parameters += [
-            Parameter(f"{label}.{name}", "lin", float(low), float(high), math.nan, estimate=True)
-            for name, low, high in zip(basis.names, basis.lower, basis.upper, strict=True)
-        ]
-        if basis.penalty_is_absolute:
-            return Curve(label, rows, slots, basis, penalty_weight=1.0, penalty_power=0)
-        # The penalty is in squared reading units. The noise scale cancels as many of them as it
-        # does for a residual, and a typical noise level cancels the rest.
-        follows_noise = noise.additive and MEAN not in self.formulas.noise[index].symbols
-        power = (noise.power or 0) if follows_noise else 0
-        typical_noise = 0.1 * spread(self.rows.reading[rows])
-        return Curve(label, rows, slots, basis, typical_noise ** (power - 2), power)
+    def _penalty_power(self, index: int) -> int:
+        """A penalty follows the noise scale where that leaves the scale its closed form."""
+        noise, censored = self.noise[index], np.isfinite(self.rows.category[self.members[index]])
+        censored |= ~np.isnan(self.rows.lower[self.members[index]])
+        follows = noise.additive and MEAN not in self.formulas.noise[index].symbols
+        return (noise.power or 0) if follows and not censored.any() else 0
 
-    def _probes(self) -> tuple[Probes, dict[tuple[int, sympy.Symbol], Ints]]:
-        times, time_index = np.unique(self.rows.time, return_inverse=True)
-        shape = (len(self.study.experiments), len(times), max(len(self.output_of), 1))
-        keys = {
-            (index, symbol): np.ravel_multi_index(
-                (self.rows.experiment[rows], time_index[rows], self.output_of[symbol]), shape
+    def _add_signal(self, index: int, rows: Ints, mapped: bool) -> None:
+        template = self.formulas.signal[index]
+        arguments = self._arguments(index, template)
+        if mapped:
+            self._absorb(template.formula, arguments)
+        if (standards := ~np.isnan(self.rows.amount[rows])).any():
+            outputs = [i for i, s in enumerate(template.symbols) if s in self.formulas.output_of]
+            if len(outputs) != 1:
+                observable = self.study.observables[index]
+                raise InputError(
+                    f"{observable.origin}: the formula of {observable.id} has {len(outputs)} parts "
+                    "from the model, and a standard's amount stands for one. Give it one such part."
+                )
+            arguments[outputs[0], standards] = self.slots.constants(
+                self.rows.amount[rows[standards]]
             )
-            for index, rows in self.members.items()
-            for symbol in (
-                *self.formulas.signal[index].symbols,
-                *self.formulas.noise[index].symbols,
-            )
-            if symbol in self.output_of
-        }
-        distinct = np.unique(np.concatenate([np.empty(0, np.intp), *keys.values()]))
-        experiment, time, output = np.unravel_index(distinct, shape)
-        first = len(self.parameters)
-        probes = Probes(experiment, times[time], output, slice(first, first + len(distinct)))
-        return probes, {use: first + np.searchsorted(distinct, key) for use, key in keys.items()}
+        self.signal.add(rows, template.formula, list(arguments))
 
-    def _arguments(self, index: int, templates: list[Template]) -> Ints:
+    def _add_noise(self, index: int, rows: Ints) -> None:
+        observable, template = self.study.observables[index], self.formulas.noise[index]
+        if not np.isnan(self.rows.category[rows[0]]):
+            # The ordered probit has its own scale, whatever the table gives.
+            named = [self.slots.by_id.get(str(s), -1) for s in template.symbols]
+            named += np.unique(self.rows.noise_overrides.parameter[rows]).tolist()
+            self.spare |= {slot: 1.0 for slot in named if slot >= 0}
+            return
+        self.noise_columns[0].add(rows, template.formula, list(self._arguments(index, template)))
+        for position, (name, given) in enumerate(self.noise[index].further_parameters.items(), 1):
+            formula, columns = further_formula(self.study, observable, rows, name, given)
+            template = self.formulas.split_noise(formula, observable, columns)
+            arguments = self._arguments(index, template, columns)
+            self.noise_columns[position].add(rows, template.formula, list(arguments))
+
+    def _arguments(
+        self, index: int, template: Template, columns: dict[str, Floats] | None = None
+    ) -> Ints:
         """The workspace entries that one observable's template takes, as (arguments, rows)."""
-        observable, rows = self.study.observables[index], self.members[index]
+        observable, rows, table = self.study.observables[index], self.members[index], self.rows
 
-        def resolve(symbol: sympy.Expr) -> Ints | int:
+        def resolve(symbol: sympy.Expr) -> Ints:
             if symbol in observable.placeholders:
                 column = observable.placeholders.index(symbol)
-                return self._overrides(self.rows.overrides, rows, column)
+                return self._overrides(table.overrides, rows, column)
             if symbol in observable.noise_placeholders:
                 column = observable.noise_placeholders.index(symbol)
-                return self._overrides(self.rows.noise_overrides, rows, column)
-            if symbol in self.output_of:
-                return self.probe_of[index, symbol]
+                return self._overrides(table.noise_overrides, rows, column)
             if symbol == MEAN:
-                return self.probes.slots.stop + rows
-            if symbol.is_number:
-                return self._constant_slots(np.array([float(symbol)]))
-            return self.slot_of[symbol.name]
+                return self.slots.means(rows)
+            if columns and str(symbol) in columns:
+                return self.slots.constants(columns[str(symbol)])
+            return self.slots.of(symbol, self.formulas, table.experiment[rows], table.time[rows])
 
-        return np.array([np.broadcast_to(resolve(s), len(rows)) for s in templates[index].symbols])
+        return np.array([resolve(symbol) for symbol in template.symbols])
 
     def _overrides(self, overrides: Overrides, rows: Ints, column: int) -> Ints:
         slots = overrides.parameter[rows, column]
         numbers = slots < 0
-        slots[numbers] = self._constant_slots(overrides.number[rows[numbers], column])
+        slots[numbers] = self.slots.constants(overrides.number[rows[numbers], column])
         return slots
 
-    def _constant_slots(self, values: Floats) -> Ints:
-        distinct, positions = np.unique(values, return_inverse=True)
-        self.constants.append(distinct)
-        self.size += len(distinct)
-        return self.size - len(distinct) + positions
-
-    def _absorb(self, formula: sympy.Expr, arguments: Ints) -> dict[int, float]:
+    def _absorb(self, formula: sympy.Expr, arguments: Ints) -> None:
         """Take a marked scale and offset out of rows whose mapping has its own."""
-        absorbed = {}
-        for role, neutral, constant in (("offset", 0, self.zero), ("scaling", 1, self.one)):
+        table, simulated = self.study.parameters, self.formulas.simulated_ids
+        for role, neutral in (("offset", 0), ("scaling", 1)):
             for position, slots in enumerate(arguments):
                 slot, symbol = int(slots[0]), argument(position)
-                if np.ptp(slots) or slot >= len(self.slot_of) or self.parameters[slot].role != role:
+                if np.ptp(slots) or slot >= len(table) or table[slot].role != role:
                     continue
                 slope = formula.diff(symbol)
                 rest = slope if role == "offset" else sympy.expand(formula - symbol * slope)
-                if rest.is_number and self.parameters[slot].id not in self.formulas.simulated_ids:
+                if rest.is_number and table[slot].id not in simulated:
                     formula = formula.subs(symbol, neutral)
-                    arguments[position] = constant
-                    absorbed[slot] = float(neutral)
-        return absorbed
+                    arguments[position] = self.slots.constants(np.array([float(neutral)]))
+                    self.spare[slot] = float(neutral)
 
-    def _row_formulas(self, templates: list[Template], arguments: dict[int, Ints]) -> RowFormulas:
-        distinct = {COPY: 0}
-        template = np.zeros(len(self.rows.time), dtype=np.intp)
-        table = np.full((max(map(len, arguments.values())), len(template)), self.zero)
-        for index, rows in self.members.items():
-            template[rows] = distinct.setdefault(templates[index].formula, len(distinct))
-            table[: len(arguments[index]), rows] = arguments[index]
-        return RowFormulas(list(distinct), template, table)
+    def _fix_spare(
+        self, likelihood: Likelihood, constraints: Constraints | None, simulated: Bools
+    ) -> None:
+        uses = [f.arguments.ravel() for f in (likelihood.signal, *likelihood.noise_formulas)]
+        uses += [curve.shape_slots for curve in likelihood.curves]
+        uses += [np.flatnonzero(simulated), *([constraints.slots] if constraints else [])]
+        for slot in np.setdiff1d(list(self.spare), np.concatenate(uses)).astype(int).tolist():
+            self.slots.fix(slot, self.spare[slot])

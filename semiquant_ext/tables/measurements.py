@@ -63,6 +63,7 @@ def read_measurements(
         lower=lower,
         upper=upper,
         category=_categories(table, kind == _ORDINAL),
+        amount=_amounts(table),
     )
 
 
@@ -105,11 +106,14 @@ def _readings(table: Checker, needed: Bools, logarithmic: Bools) -> Floats:
 
 
 def _check_one_kind(table: Checker, observable: Ints, kind: Ints) -> None:
-    family = np.where(kind == _CENSORED, _QUANTITATIVE, kind)
-    _, first, group = np.unique(observable, return_index=True, return_inverse=True)
-    first_row = first[group]
+    """Censored rows go with quantitative or with semi-quantitative ones."""
+    censored = kind == _CENSORED
+    order = np.argsort(censored, kind="stable")
+    _, first, group = np.unique(observable[order], return_index=True, return_inverse=True)
+    first_row = order[first][group][np.argsort(order)]
+    differs = np.where(censored, kind[first_row] == _ORDINAL, kind != kind[first_row])
     table.refuse(
-        (observable >= 0) & (family != family[first_row]),
+        (observable >= 0) & differs,
         lambda row: (
             f"{table.cell('observableId', row)} is {MEASUREMENT_KINDS[kind[row]]} here, but "
             f"{MEASUREMENT_KINDS[kind[first_row[row]]]} at {table.table.origin(first_row[row])}. "
@@ -141,6 +145,12 @@ def _censoring(
         "has no logarithm, which its observable's noise model takes. Use positive bounds.",
     )
     return lower, upper
+
+
+def _amounts(table: Checker) -> Floats:
+    amounts = table.numbers("knownAmount")
+    table.refuse_cells("knownAmount", np.isinf(amounts), "is infinite. Give the standard's amount.")
+    return amounts
 
 
 def _categories(table: Checker, ordinal: Bools) -> Floats:

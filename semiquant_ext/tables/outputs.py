@@ -5,12 +5,13 @@ rest, with its placeholders, scales and offsets, is evaluated by row. So overrid
 and neither measurements nor data types have any bearing on the compiled model.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 import sympy
 
-from semiquant_ext.inner.formulas import argument
+from semiquant_ext.row_formulas import argument
 from semiquant_ext.tables.study import Observable, Study
 
 MEAN = sympy.Symbol("expected reading", real=True)
@@ -35,14 +36,25 @@ class SplitFormulas:
         self._may_compile = used | constants
         self.outputs: dict[sympy.Expr, sympy.Symbol] = {}
         """Each output of the simulator, and the symbol that stands for it in templates."""
-        self.signal = [self._split(o.formula, o) for o in study.observables]
-        self.noise = [self._split(_noise_by_mean(o), o) for o in study.observables]
-        compiled = {symbol.name for output in self.outputs for symbol in output.free_symbols}
-        self.simulated_ids = used | compiled
+        self.output_of: dict[sympy.Symbol, int] = {}
+        self.simulated_ids = set(used)
         """The ids on which a simulation may depend."""
+        self.signal = [self.split(o.formula, o.placeholders) for o in study.observables]
+        self.noise = [self.split_noise(o.noise_formula, o) for o in study.observables]
 
-    def _split(self, formula: sympy.Expr, observable: Observable) -> Template:
-        by_row = {MEAN, *observable.placeholders, *observable.noise_placeholders}
+    def split_noise(
+        self, formula: sympy.Expr, observable: Observable, columns: Iterable[str] = ()
+    ) -> Template:
+        """Noise that grows with the observable grows with its expected reading, after mapping."""
+        formula = formula.xreplace({sympy.Symbol(observable.id, real=True): MEAN})
+        if observable.formula.free_symbols:
+            formula = formula.subs(observable.formula, MEAN)
+        given = [*observable.placeholders, *observable.noise_placeholders]
+        return self.split(formula, [MEAN, *given, *(sympy.Symbol(c, real=True) for c in columns)])
+
+    def split(self, formula: sympy.Expr, given: Iterable[sympy.Symbol] = ()) -> Template:
+        """``given`` are the symbols whose values each row gives."""
+        by_row = set(given)
 
         def compilable(part: sympy.Basic) -> bool:
             names = {symbol.name for symbol in part.free_symbols}
@@ -55,8 +67,7 @@ class SplitFormulas:
             if not needs_model(part):
                 return part
             if isinstance(part, sympy.Expr) and compilable(part):
-                symbol = sympy.Symbol(f"output {len(self.outputs)}", real=True)
-                return self.outputs.setdefault(part, symbol)
+                return self._output(part)
             if isinstance(part, sympy.Add | sympy.Mul):
                 joined = part.func(*filter(compilable, part.args))
                 others = [arg for arg in part.args if not compilable(arg)]
@@ -70,11 +81,12 @@ class SplitFormulas:
         renamed = remainder.xreplace({symbol: argument(i) for i, symbol in enumerate(symbols)})
         return Template(renamed, symbols)
 
-
-def _noise_by_mean(observable: Observable) -> sympy.Expr:
-    """Noise that grows with the observable grows with its expected reading, mapping included."""
-    formula = observable.noise_formula.xreplace({sympy.Symbol(observable.id, real=True): MEAN})
-    return formula.subs(observable.formula, MEAN) if observable.formula.free_symbols else formula
+    def _output(self, part: sympy.Expr) -> sympy.Symbol:
+        if part not in self.outputs:
+            symbol = sympy.Symbol(f"output {len(self.outputs)}", real=True)
+            self.output_of[symbol], self.outputs[part] = len(self.outputs), symbol
+            self.simulated_ids |= {used.name for used in part.free_symbols}
+        return self.outputs[part]
 
 
 def _ids_in_equations(sbml: str) -> set[str]:

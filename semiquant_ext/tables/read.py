@@ -1,13 +1,14 @@
 """The way in: a PEtab problem of either version becomes a checked ``Study``."""
 
+import re
 from functools import partial
 from typing import Any
 
 from semiquant_ext.errors import InputError
 from semiquant_ext.tables import consistency
 from semiquant_ext.tables.checking import Checker
-from semiquant_ext.tables.conditions import condition_targets, read_conditions
-from semiquant_ext.tables.experiments import pair_conditions, read_experiments
+from semiquant_ext.tables.conditions import condition_targets, read_conditions, without_notes
+from semiquant_ext.tables.experiments import pair_conditions, read_experiments, refuse_stray_case
 from semiquant_ext.tables.faults import Faults, remedy
 from semiquant_ext.tables.files import ProblemFiles
 from semiquant_ext.tables.measurements import read_measurements
@@ -19,11 +20,12 @@ from semiquant_ext.tables.study import TIME, Study
 from semiquant_ext.tables.table import convert
 
 
-def read_study(source: Any) -> Study:
+def read_study(source: Any, mentioned: str = "") -> Study:
     """Read and check a YAML path, a ``petab.v1`` or ``petab.v2`` problem, or ``ProblemFiles``.
 
     Raises one ``InputError`` that lists all faults. Files that cannot be read are listed
-    first and alone, because nothing can be checked against them.
+    first and alone, because nothing can be checked against them. ``mentioned`` is the text
+    of settings from outside the files, which may be all that uses a parameter.
     """
     files = load_files(source)
     model = read_model_ids(files.sbml, files.model_origin)
@@ -36,14 +38,19 @@ def read_study(source: Any) -> Study:
 
     parameters = read_parameters(tables["parameters"])
     known = {TIME.name, *model.kinds, *(parameter.id for parameter in parameters)}
+    tables["conditions"] = without_notes(tables["conditions"], known, files.tables["observables"])
+    constrained = re.findall(r"(\w+(?::\w+)?)\.[A-Za-z_]", str(files.extension.get("constraints")))
     targets = condition_targets(tables["conditions"])
     conditions = read_conditions(tables["conditions"], known)
     observables = read_observables(tables["observables"], known | targets.keys())
     if files.version == 1:
         constants = model.constants | {p.id: repr(p.nominal) for p in parameters}
-        experiments, experiment = pair_conditions(rows, conditions, constants)
+        experiments, experiment = pair_conditions(rows, conditions, constants, constrained)
     else:
-        experiments, experiment = read_experiments(tables["experiments"], rows, conditions)
+        experiments, experiment = read_experiments(
+            tables["experiments"], rows, conditions, constrained
+        )
+        refuse_stray_case(tables["conditions"], "conditionId", tables["experiments"]["conditionId"])
         rows.choices("modelId", valid=[files.model_id])
     study = Study(
         files=files,
@@ -55,7 +62,7 @@ def read_study(source: Any) -> Study:
         extension=files.extension,
     )
 
-    consistency.check_parameter_ids(tables["parameters"], study, model, targets)
+    consistency.check_parameter_ids(tables["parameters"], study, model, targets, mentioned)
     consistency.check_targets(study, model, targets, faults)
     consistency.check_outputs_are_set(rows, study, targets)
     consistency.check_noise_is_positive(tables["observables"], rows, study, targets)

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from semiquant_ext.arrays import Floats
-
-LOG_BASES: dict[str, float | None] = {"lin": None, "log": math.e, "log10": 10.0}
+from semiquant_ext.noise.logarithmic import LOG_BASES
 
 
 class ScaleMap:

@@ -69,6 +69,7 @@ _MEASUREMENT_OPTIONS = {
     "measurementType": Holds.CHOICE,
     "measurementCategory": Holds.NUMBER,
     "censoringBounds": Holds.LIST,
+    "knownAmount": Holds.NUMBER,
 }
 
 _ALL = (

@@ -2,20 +2,23 @@
 
 from collections.abc import Callable
 from collections.abc import Mapping as Dictionary
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from semiquant_ext.errors import InputError, suggest
 from semiquant_ext.mappings.base import Mapping
+from semiquant_ext.mappings.ordinal import Ordinal
 from semiquant_ext.mappings.spline import Spline
 from semiquant_ext.noise.base import Noise
-from semiquant_ext.registry import MAPPINGS, NOISES, SIMULATORS, Registry
+from semiquant_ext.registry import MAPPINGS, NOISES, SIMULATORS, TRANSFORMS, Registry
 from semiquant_ext.tables.study import MEASUREMENT_KINDS, Study
+from semiquant_ext.transforms.base import Transform
 
 _BLOCK = "extensions: semiquant_ext"
-_KEYS = ("mappings", "noise", "simulator")
+_KEYS = ("mappings", "noise", "transforms", "constraints", "simulator")
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,19 @@ class Settings:
     """By observable id, where it replaces the table's ``noiseDistribution``."""
     simulator: dict[str, Any]
     """Its ``type`` and its settings."""
+    transforms: dict[str, tuple[Transform, ...]] = field(default_factory=dict)
+    """By observable id, in the order in which they act."""
+    constraints: tuple[str, ...] = ()
 
     def as_extension(self) -> dict[str, Any]:
         """The block that gives these settings, with every default written out."""
         return {
             "mappings": {key: MAPPINGS.describe(value) for key, value in self.mappings.items()},
             "noise": {key: NOISES.describe(value) for key, value in self.noise.items()},
+            "transforms": {
+                k: list(map(TRANSFORMS.describe, v)) for k, v in self.transforms.items()
+            },
+            "constraints": list(self.constraints),
             "simulator": self.simulator,
         }
 
@@ -42,6 +52,7 @@ def read_settings(
     noise: Dictionary[str, Any] | None = None,
     simulator: Any = None,
     default_mapping: Mapping | None = None,
+    transforms: Dictionary[str, Any] | None = None,
 ) -> Settings:
     """The files' settings, overridden by the arguments. Marked rows get ``default_mapping``."""
     block = study.extension
@@ -57,6 +68,12 @@ def read_settings(
         except InputError as error:
             faults.extend(error.faults)
 
+    def create(entry: Any, where: str, registry: Registry, base: type) -> Any:
+        if base is Transform:
+            steps = entry if isinstance(entry, list | tuple) else [entry]
+            return tuple(s if isinstance(s, base) else registry.create(s, where) for s in steps)
+        return entry if isinstance(entry, base) else registry.create(entry, where)
+
     def by_observable(key: str, given: Any, registry: Registry, base: type) -> dict[str, Any]:
         ids = [observable.id for observable in study.observables]
         chosen = {}
@@ -67,20 +84,31 @@ def read_settings(
             for name, entry in (entries or {}).items():
                 if name not in ids:
                     faults.append(f"{where}: no observable {name!r}. {suggest(str(name), ids)}")
-                elif isinstance(entry, base):
-                    chosen[name] = entry
                 else:
-                    chosen[name] = gather(lambda: registry.create(entry, f"{where}: {name}"))  # noqa: B023
+                    chosen[name] = gather(
+                        partial(create, entry, f"{where}: {name}", registry, base)
+                    )
         return chosen
 
     rows = study.measurements
-    marked = np.unique(rows.observable[rows.kind == MEASUREMENT_KINDS.index("semiquantitative")])
-    defaults = {study.observables[index].id: default_mapping or Spline() for index in marked}
+    by_kind = {"semiquantitative": default_mapping or Spline(), "ordinal": Ordinal()}
+    defaults = {
+        study.observables[index].id: mapping
+        for kind, mapping in by_kind.items()
+        for index in np.unique(rows.observable[rows.kind == MEASUREMENT_KINDS.index(kind)])
+    }
     simulator = simulator or block.get("simulator") or "amici"
     gather(lambda: SIMULATORS.resolve(simulator, "simulator"))
     chosen_mappings = defaults | by_observable("mappings", mappings, MAPPINGS, Mapping)
     chosen_noise = by_observable("noise", noise, NOISES, Noise)
+    chosen_transforms = by_observable("transforms", transforms, TRANSFORMS, Transform)
+    constraints = block.get("constraints") or []
+    if isinstance(constraints, str):
+        lines = map(str.strip, constraints.splitlines())
+        constraints = [line for line in lines if line and not line.startswith("#")]
+    if not isinstance(constraints, list):
+        faults.append(f"{_BLOCK}: constraints: expected a list of lines, found {constraints!r}.")
     if faults:
         raise InputError(*faults)
     simulator = {"type": simulator} if isinstance(simulator, str) else dict(simulator)
-    return Settings(chosen_mappings, chosen_noise, simulator)
+    return Settings(chosen_mappings, chosen_noise, simulator, chosen_transforms, tuple(constraints))

@@ -2,8 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -62,13 +60,13 @@ def _from_yaml(location: str) -> ProblemFiles:
         )
     manifest = read_manifest(Path(location))
     faults = Faults()
-    with _collecting(faults):
+    with faults.collecting():
         sbml = _declared_utf8(read_text(manifest.model, MAX_MODEL_MEGABYTES))
     tables = {}
     for kind, schema in SCHEMAS[manifest.version].items():
         parts = []
         for path in manifest.tables[kind]:
-            with _collecting(faults):
+            with faults.collecting():
                 parts.append(read_table(path, schema))
         tables[kind] = Table.join(schema, parts)
     faults.raise_any()
@@ -101,7 +99,7 @@ def _from_petab(problem: Any, version: int, models: list[Any], extensions: Any) 
         if frame is not None and len(frame):
             if version == 2:
                 frame = _completed_v2_frame(problem, kind, frame)
-            with _collecting(faults):
+            with faults.collecting():
                 parts.append(table_from_frame(schema, frame))
         tables[kind] = Table.join(schema, parts)
     faults.raise_any()
@@ -140,11 +138,3 @@ def _declared_utf8(sbml: str) -> str:
     """Decoded text is written as UTF-8, whatever its file declared."""
     body = re.sub(r"\A\s*(<\?xml\s[^>]*\?>\n?)?", "", sbml)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{body.rstrip()}\n'
-
-
-@contextmanager
-def _collecting(faults: Faults) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        faults.messages += error.faults

@@ -107,6 +107,8 @@ class Measurements:
     """With ``lower``, the interval of a censored row, infinite on an open side; NaN elsewhere."""
     category: Floats
     """The rank of an ordinal row; NaN elsewhere."""
+    amount: Floats
+    """The known output of a calibration standard; NaN elsewhere."""
 
 
 MEASUREMENT_KINDS = ("quantitative", "semiquantitative", "censored", "ordinal")
@@ -120,7 +122,7 @@ class Study:
     parameters: tuple[Parameter, ...]
     observables: tuple[Observable, ...]
     experiments: tuple[Experiment, ...]
-    """Only those that have measurements."""
+    """Only those that have measurements, and then those that only constraints name."""
     measurements: Measurements
     model_ids: frozenset[str]
     """Ids of the model's species, compartments, parameters and reactions."""

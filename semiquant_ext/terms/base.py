@@ -2,11 +2,15 @@
 
 from typing import Protocol
 
-from semiquant_ext.arrays import Floats
+from semiquant_ext.arrays import Floats, Ints
 
 
 class Term(Protocol):
     """A function of the workspace, which holds parameters on linear scale and model outputs."""
+
+    @property
+    def slots(self) -> Ints:
+        """The entries of the workspace that it depends on. None of them can be inner."""
 
     def value(self, workspace: Floats) -> float: ...
 

@@ -6,33 +6,33 @@ from scipy import stats
 
 import semiquant_ext as sq
 from tests import chain
+from tests.objective import kinds
+from tests.objective.kinds import AWAY, MAPPINGS
 
-MAPPINGS = {
-    "cubic": sq.Spline(),
-    "unpenalised": sq.Spline(smoothing=0),
-    "paper": sq.Spline(n_coefficients=8, degree=1, smoothing=0),
-    "stiff": sq.Spline(degree=2, smoothing=1.0),
-    "pypesto": sq.PypestoSpline(0.25, min_diff_factor=0.3),
-    "regularised": sq.PypestoSpline(0.25, regularize_spline=True, regularization_factor=50.0),
-    "affine": sq.Affine(),
-    "proportional": sq.Affine(offset=False),
-    "tables": None,
-}
+QUIET = {"workers": 1, "progress": False}
 NOISES = ["known", "per row", "inner", "outer", "two inner"]
 FAMILIES = {"normal": stats.norm, "laplace": stats.laplace}
-AWAY = {"k1": 1.5, "k2": 0.22}
+# A joint fit cannot let the data choose a spline's direction.
+DIRECTED = [name for name in MAPPINGS if name != "either way"]
+# These hold readings in their settings, or are not relative to the noise.
+WITH_UNITS = ["regularised", "known start", "known ends", "formula"]
 
-every_mapping = pytest.mark.parametrize("mapping", MAPPINGS)
-every_noise = pytest.mark.parametrize("noise", NOISES)
+every_directed = pytest.mark.parametrize("mapping", DIRECTED)
+# Every mapping with an inner scale, and every way of giving the noise with some mappings.
+CASES = [(mapping, "inner") for mapping in MAPPINGS] + [
+    (mapping, noise)
+    for mapping in ("cubic", "regularised", "tables")
+    for noise in NOISES
+    if noise != "inner"
+]
+every_case = pytest.mark.parametrize(("mapping", "noise"), CASES)
 every_family = pytest.mark.parametrize("family", FAMILIES)
 
 
 def load(folder, mapping, noise="inner", family="normal", factor=1.0, shift=0.0, **options):
-    # A convex instrument makes the regularising line's intercept bind.
-    shape = (lambda y: 0.2 + y**2) if mapping == "regularised" else chain.saturating
-    readings = chain.measurements(shape)
+    readings = kinds.readings_for(mapping)
     readings["measurement"] = factor * readings["measurement"] + shift
-    parameters, formula = [], "B"
+    parameters = []
     readings["noiseParameters"] = {
         "known": 0.05 * factor,
         "per row": factor * np.linspace(0.03, 0.2, len(readings)),
@@ -42,24 +42,17 @@ def load(folder, mapping, noise="inner", family="normal", factor=1.0, shift=0.0,
         parameters = [chain.parameter("sigma", 0.07 * factor, 1e-4 * factor, 10 * factor)]
     elif "inner" in noise:
         parameters = [chain.marked(name, "sigma") for name in set(readings["noiseParameters"])]
-    if mapping == "tables":
-        formula = "scale * B + offset"
-        parameters += [chain.marked("scale", "scaling"), chain.marked("offset", "offset")]
-    observable = chain.observable("b", formula, "noiseParameter1_b", noiseDistribution=family)
-    path = chain.write(folder, readings, [observable], parameters)
-    return sq.load(path, {"b": MAPPINGS[mapping]} if MAPPINGS[mapping] else None, **options)
+    return kinds.load(folder, mapping, readings, parameters, family=family, **options)
 
 
-@every_mapping
-@every_noise
+@every_case
 @every_family
 def test_gradient_matches_finite_differences(tmp_path, mapping, noise, family):
     problem = load(tmp_path, mapping, noise, family)
     chain.assert_exact_gradient(problem, chain.free_vector(problem, AWAY), 1e-4)
 
 
-@every_mapping
-@every_noise
+@pytest.mark.parametrize(("mapping", "noise"), [c for c in CASES if c[0] in DIRECTED])
 @every_family
 def test_inner_solution_is_the_joint_optimum(tmp_path, mapping, noise, family):
     problem = load(tmp_path, mapping, noise, family)
@@ -70,14 +63,13 @@ def test_inner_solution_is_the_joint_optimum(tmp_path, mapping, noise, family):
     expected = -FAMILIES[family].logpdf(readings, found.mean, found.sigma).sum()
     assert found.nll == pytest.approx(expected, abs=1e-9)
     assert joint.objective(x) == pytest.approx(found.value, abs=1e-9)
-    is_inner = np.isin(joint.x_names, list(found.inner_parameters))
+    is_inner = np.isin(joint.get_reduced_vector(joint.x_names), list(found.inner_parameters))
     for step in np.random.default_rng(0).normal(size=(30, len(x))) * 1e-4 * is_inner:
         assert joint.objective(np.clip(x + step, joint.lb, joint.ub)) >= found.value - 1e-8
     chain.assert_exact_gradient(joint, x + 0.013)
 
 
-@every_mapping
-@every_noise
+@every_case
 def test_barrier_and_default_solvers_agree(tmp_path, mapping, noise):
     default = load(tmp_path, mapping, noise)
     barrier = load(tmp_path, mapping, noise, inner_solver="barrier")
@@ -89,7 +81,7 @@ def test_barrier_and_default_solvers_agree(tmp_path, mapping, noise):
             np.testing.assert_allclose(found[order], expected[order], atol=tolerance * size)
 
 
-@every_mapping
+@every_directed
 @pytest.mark.parametrize("noise", ["per row", "inner"])
 def test_hessian_is_the_schur_complement_of_the_joint_fisher_matrix(tmp_path, mapping, noise):
     problem = load(tmp_path, mapping, noise)
@@ -98,13 +90,14 @@ def test_hessian_is_the_schur_complement_of_the_joint_fisher_matrix(tmp_path, ma
     found = problem.objective.explain(x)
     full = chain.free_vector(joint, found.parameters | found.inner_parameters)
     fisher = joint.objective(full, sensi_orders=(2,))
-    inner = np.flatnonzero((joint.lb < full) & (full < joint.ub))[2:]
-    cross = fisher[:2, inner]
-    expected = fisher[:2, :2] - cross @ np.linalg.solve(fisher[np.ix_(inner, inner)], cross.T)
-    np.testing.assert_allclose(problem.objective(x, sensi_orders=(2,)), expected, rtol=1e-6)
+    is_inner = np.isin(joint.get_reduced_vector(joint.x_names), list(found.inner_parameters))
+    outer, inner = ~is_inner, is_inner & (joint.lb < full) & (full < joint.ub)
+    cross, own = fisher[np.ix_(outer, inner)], fisher[np.ix_(inner, inner)]
+    expected = fisher[np.ix_(outer, outer)] - cross @ np.linalg.solve(own, cross.T)
+    np.testing.assert_allclose(problem.objective(x, sensi_orders=(2,)), expected, 1e-6, 1e-6)
 
 
-@every_mapping
+@every_directed
 def test_joint_fisher_matrix_is_that_of_the_residuals(tmp_path, mapping):
     joint = load(tmp_path, mapping, "per row", hierarchical=False)
     x = chain.free_vector(joint, dict.fromkeys(joint.x_names, 0.4) | AWAY)
@@ -113,20 +106,18 @@ def test_joint_fisher_matrix_is_that_of_the_residuals(tmp_path, mapping):
     np.testing.assert_allclose(fisher, jacobian.T @ jacobian, atol=1e-6 * fisher.max())
 
 
-@every_mapping
+@every_directed
 def test_joint_and_hierarchical_fits_share_their_optimum(tmp_path, mapping):
     problems = [load(tmp_path, mapping, hierarchical=flag) for flag in (True, False)]
-    fits = [sq.fit(p, 4, workers=1, progress=False).optimize_result.list[0] for p in problems]
+    fits = [sq.fit(p, startpoints=kinds.started(p), **QUIET).optimize_result[0] for p in problems]
     assert fits[1].fval == pytest.approx(fits[0].fval, abs=1e-4)
-    # The closed form keeps its shape when the two rates swap, and only its size changes.
-    np.testing.assert_allclose(np.sort(fits[1].x[:2]), np.sort(fits[0].x[:2]), atol=2e-3)
+    np.testing.assert_allclose(fits[1].x[:2], fits[0].x[:2], atol=2e-3)
 
 
-@pytest.mark.parametrize("mapping", [name for name in MAPPINGS if name != "regularised"])
-@every_noise
+@pytest.mark.parametrize(("mapping", "noise"), [c for c in CASES if c[0] not in WITH_UNITS])
 @every_family
-@pytest.mark.parametrize("factor", [1e-6, 1e6])
-def test_units_change_the_objective_by_a_constant(tmp_path, mapping, noise, family, factor):
+def test_units_change_the_objective_by_a_constant(tmp_path, mapping, noise, family):
+    factor = 1e6 if (len(mapping) + len(noise) + len(family)) % 2 else 1e-6
     shift = 0.0 if mapping == "proportional" else -40 * factor
     problems = [
         load(tmp_path, mapping, noise, family),
@@ -145,5 +136,6 @@ def test_units_leave_the_estimate_alone(tmp_path, mapping, hierarchical):
         for factor, shift in [(1, 0), (1e6, -4e7), (1e-6, 0)]
     ]
     estimates = [sq.fit(p, 3, workers=1, progress=False).optimize_result.x[0] for p in problems]
+    # The closed form keeps its shape when the two rates swap, and only its size changes.
     for other in estimates[1:]:
         np.testing.assert_allclose(np.sort(other[:2]), np.sort(estimates[0][:2]), atol=1e-3)

@@ -44,7 +44,7 @@ class RowFormulas:
     def values(self, workspace: Floats) -> Floats:
         values = workspace[self._first]
         for template, rows, arguments in self._computed:
-            values[rows] = _value_function(template)(*workspace[arguments])
+            values[rows] = _value_function(template, len(arguments))(*workspace[arguments])
         return values
 
     def partials(self, workspace: Floats) -> Floats | None:
@@ -54,7 +54,8 @@ class RowFormulas:
         partials = np.zeros(self.arguments.shape)
         partials[0] = 1.0
         for template, rows, arguments in self._computed:
-            for position, partial in enumerate(_partial_function(template)(*workspace[arguments])):
+            found = _partial_function(template, len(arguments))(*workspace[arguments])
+            for position, partial in enumerate(found):
                 partials[position, rows] = partial
         # At x = 0, x^n has the slope 0 * log(0) in n, and sqrt(x) an infinite one in x. Such an x
         # is a start value that no parameter moves, so the product that is wanted is 0.
@@ -77,6 +78,16 @@ class RowFormulas:
         return jacobian
 
 
+def evaluate(template: sympy.Expr, first: Floats, *others: float, slopes: bool) -> Floats:
+    """One template along its first argument: a row of values, or of slopes by each argument."""
+    arity = 1 + len(others)
+    if slopes:
+        rows = _partial_function(template, arity)(first, *others)
+    else:
+        rows = [_value_function(template, arity)(first, *others)]
+    return np.array([np.broadcast_to(row, first.shape) for row in rows], dtype=float)
+
+
 @lru_cache(maxsize=4096)
 def curved_pairs(template: sympy.Expr) -> tuple[tuple[int, int], ...]:
     """The pairs (i, j), i <= j, of arguments in which a template is not jointly linear."""
@@ -91,18 +102,32 @@ def curved_pairs(template: sympy.Expr) -> tuple[tuple[int, int], ...]:
     )
 
 
+@lru_cache(maxsize=4096)
+def is_factor(template: sympy.Expr, position: int, of_slope_by: int | None = None) -> bool:
+    """Whether a template, or its slope by another argument, is 0 when this argument is."""
+    formula = template if of_slope_by is None else template.diff(argument(of_slope_by))
+    return bool(formula.subs(argument(position), 0) == 0)
+
+
+@lru_cache(maxsize=4096)
+def transcendental_in(template: sympy.Expr) -> tuple[int, ...]:
+    """The arguments that stand in an exponent or inside a function."""
+    parts = [*template.atoms(sympy.Function), *(power.exp for power in template.atoms(sympy.Pow))]
+    return tuple(i for i, s in enumerate(_symbols(template)) if any(p.has(s) for p in parts))
+
+
 def _symbols(template: sympy.Expr) -> list[sympy.Symbol]:
     return [argument(position) for position in range(len(template.free_symbols))]
 
 
 @lru_cache(maxsize=4096)
-def _value_function(template: sympy.Expr) -> Callable[..., Any]:
-    return sympy.lambdify(_symbols(template), template, "numpy")
+def _value_function(template: sympy.Expr, arity: int) -> Callable[..., Any]:
+    return sympy.lambdify(list(map(argument, range(arity))), template, "numpy")
 
 
 @lru_cache(maxsize=4096)
-def _partial_function(template: sympy.Expr) -> Callable[..., Any]:
-    symbols = _symbols(template)
+def _partial_function(template: sympy.Expr, arity: int) -> Callable[..., Any]:
+    symbols = list(map(argument, range(arity)))
     smooth_parts = [
         template.diff(symbol).replace(sympy.DiracDelta, lambda *_: sympy.S.Zero)
         for symbol in symbols

@@ -1,0 +1,135 @@
+"""Counts. The scale is the dispersion d, with variance ``mean + d * mean^2``; 0 would be Poisson.
+
+With the size r = 1 / d, the probability of at most k is the incomplete beta function
+``I(r, k + 1; r / (r + mean))``. That is smooth in k, which defines a median between whole numbers.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from semiquant_ext.arrays import Floats
+from semiquant_ext.noise.base import InformationRoot, Noise, Parameters
+from semiquant_ext.noise.recentred import Recentred, Slopes
+from semiquant_ext.noise.special import log_betainc, slope_by_shape
+from semiquant_ext.options import choice
+
+# Added to each mean, so that a count of 0 survives a prediction of 0 and its integration error.
+_BACKGROUND = 1e-10
+# The information of a count is 1 / variance, which would freeze a search at a mean of 0.
+_LEAST_VARIANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Noise):
+    """``location`` says whether the prediction is the counts' ``"mean"`` or their ``"median"``."""
+
+    location: str = "mean"
+
+    def __post_init__(self) -> None:
+        choice("location", self.location, ("mean", "median"))
+
+    @property
+    def additive(self) -> bool:
+        return False
+
+    @property
+    def counts(self) -> bool:
+        return True
+
+    def resolved(self, transformation: str) -> Noise:
+        family = super().resolved(transformation)
+        return family if self.location == "mean" else _ByMedian(family)
+
+    def residual(self, readings: Floats, mean: Floats) -> Floats:
+        return ((mean - readings) / (np.maximum(mean, readings) + 1)) ** 2
+
+    def standardised(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
+        return (mean - readings) / _deviation(mean, parameters[0])
+
+    def value(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
+        mean, size = _mean_and_size(mean, parameters)
+        ways = special.gammaln(readings + 1) - _log_rise(size, readings)
+        return ways + (size + readings) * np.log1p(mean / size) - readings * np.log(mean)
+
+    def score(self, readings: Floats, mean: Floats, parameters: Parameters) -> list[Floats]:
+        mean, size = _mean_and_size(mean, parameters)
+        excess = (readings - mean) / (size + mean)
+        # In this form nothing cancels as the size grows towards the Poisson limit.
+        by_size = np.log1p(excess) - excess + readings / (2 * size * (size + readings))
+        by_size += _digamma_rest(size + readings) - _digamma_rest(size)
+        return [-excess * size / mean, by_size * size * size]
+
+    def information_root(
+        self, readings: Floats, mean: Floats, parameters: Parameters
+    ) -> InformationRoot:
+        dispersion = parameters[0]
+        # The dispersion's own information is an infinite sum. This is its limit for a small one.
+        of_dispersion = np.maximum(mean, _LEAST_VARIANCE) / (1 + dispersion * mean) / np.sqrt(2)
+        return {(0, 0): 1 / _deviation(mean, dispersion), (1, 1): of_dispersion}
+
+    def draw(self, generator: np.random.Generator, mean: Floats, parameters: Parameters) -> Floats:
+        mean, size = _mean_and_size(mean, parameters)
+        valid = (mean < 1e15) & (size < np.inf)
+        mean, size = np.where(valid, mean, 1.0), np.where(valid, size, 1.0)
+        return np.where(valid, generator.poisson(generator.gamma(size, mean / size)), np.nan)
+
+    def log_tail(
+        self, bounds: Floats, sides: Floats, mean: Floats, parameters: Parameters
+    ) -> Floats:
+        mean, size = _mean_and_size(mean, parameters)
+        below = sides > 0
+        a, b = np.where(below, size, bounds + 1), np.where(below, bounds + 1, size)
+        return log_betainc(a, b, np.where(below, size, mean) / (size + mean))
+
+    def log_tail_slopes(
+        self, bounds: Floats, sides: Floats, mean: Floats, parameters: Parameters, log_tail: Floats
+    ) -> list[Floats]:
+        size = 1 / parameters[0]
+        hazard = np.exp(-self.value(bounds, mean, parameters) - log_tail)
+        by_dispersion = slope_by_shape(
+            lambda dispersion: self.log_tail(bounds, sides, mean, [dispersion]), parameters[0]
+        )
+        return [-sides * hazard * (size + bounds) / (size + mean), by_dispersion]
+
+
+@dataclass(frozen=True)
+class _ByMedian(Recentred):
+    def _centre(self, mean: Floats, scale: Floats) -> Floats:
+        return np.where(mean > -_BACKGROUND, _mean_of_median(mean + 1, scale), np.nan)
+
+    def _slopes(self, mean: Floats, scale: Floats) -> Slopes:
+        return Slopes(
+            slope_by_shape(lambda next_count: _mean_of_median(next_count, scale), mean + 1),
+            slope_by_shape(lambda dispersion: _mean_of_median(mean + 1, dispersion), scale),
+        )
+
+
+def _mean_of_median(next_count: Floats, dispersion: Floats) -> Floats:
+    share = special.betaincinv(next_count, 1 / dispersion, 0.5)
+    return share / (1 - share) / dispersion
+
+
+def _mean_and_size(mean: Floats, parameters: Parameters) -> tuple[Floats, Floats]:
+    mean, size = mean + _BACKGROUND, 1 / parameters[0]
+    return np.where(mean > 0, mean, np.nan), np.where(size > 0, size, np.nan)
+
+
+def _deviation(mean: Floats, dispersion: Floats) -> Floats:
+    return np.sqrt(np.maximum(mean + dispersion * mean * mean, _LEAST_VARIANCE))
+
+
+def _log_rise(size: Floats, count: Floats) -> Floats:
+    """``log(gamma(size + count) / gamma(size) / size^count)``, by Stirling for a large size."""
+    total = size + count
+    direct = special.gammaln(total) - special.gammaln(size) - count * np.log(size)
+    rests = (1 / total - 1 / size) / 12 - (total**-3 - size**-3) / 360
+    return np.where(size < 200, direct, (total - 0.5) * np.log1p(count / size) - count + rests)
+
+
+def _digamma_rest(x: Floats) -> Floats:
+    """``digamma(x) - log(x) + 1 / (2 x)``."""
+    square = 1 / (x * x)
+    series = -square * (1 / 12 - square * (1 / 120 - square / 252))
+    return np.where(x < 40, special.psi(x) - np.log(x) + 0.5 / x, series)

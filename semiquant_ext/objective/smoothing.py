@@ -1,0 +1,66 @@
+"""Lets the data choose between the candidates of a mapping, such as its smoothing strengths.
+
+The model's outputs are held at those of a first fit. The criterion is Akaike's, corrected for
+small samples, with the effective number of the mapping's coefficients.
+"""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+from pypesto import Problem
+
+from semiquant_ext.arrays import Floats
+from semiquant_ext.mappings.base import Mapping
+from semiquant_ext.objective.evaluator import EvaluationError, Evaluator, Point, plan_inner
+from semiquant_ext.objective.problem import marked_slots
+from semiquant_ext.tables.layout import Layout, lay_out
+
+
+def open_choices(problem: Problem) -> dict[str, list[Mapping]]:
+    """By observable id."""
+    mappings = problem.objective.evaluator.layout.settings.mappings
+    return {name: found for name, mapping in mappings.items() if (found := mapping.candidates())}
+
+
+def with_choices_made(problem: Problem, x: Floats) -> Problem:
+    """A copy of the problem with the best candidates at the full outer vector ``x``."""
+    evaluator: Evaluator = problem.objective.evaluator
+    choices, first = open_choices(problem), evaluator.at(x)
+    best: dict[str, tuple[float, Mapping]] = {}
+    for turn in range(max(map(len, choices.values()))):
+        tried = {name: options[min(turn, len(options) - 1)] for name, options in choices.items()}
+        try:
+            criteria = _criteria(first, _with_mappings(evaluator.layout, tried))
+        except EvaluationError:
+            continue
+        for name, mapping in tried.items():
+            criterion = criteria.get(mapping.shared or name, np.inf)
+            # Candidates go from flexible to stiff, and a tie goes to the stiffer.
+            if name not in best or criterion <= best[name][0] + 1e-6:
+                best[name] = criterion, mapping
+    layout = _with_mappings(evaluator.layout, {name: pair[1] for name, pair in best.items()})
+    chosen = copy.deepcopy(problem)
+    chosen.objective.evaluator = evaluator.on(layout)
+    return chosen
+
+
+def _with_mappings(layout: Layout, mappings: dict[str, Mapping]) -> Layout:
+    settings = replace(layout.settings, mappings=layout.settings.mappings | mappings)
+    return lay_out(layout.study, settings, like=layout)
+
+
+def _criteria(first: Point, layout: Layout) -> dict[str, float]:
+    """By the observable's id or the shared name."""
+    workspace = first.evaluation.workspace
+    plan = plan_inner(layout, marked_slots(layout))
+    evaluator = first.evaluator.changed(layout=layout, plan=plan, free=None)
+    x = evaluator.scales.from_linear(workspace[evaluator.outer])
+    point = evaluator.given(x, workspace[layout.probes.slots])
+    leverages, criteria = point.leverages(), dict[str, float]()
+    for instrument in layout.instruments:
+        rows, name = instrument.rows, instrument.label.partition("[")[0]
+        count = leverages[rows].sum() + 1
+        cost = count * len(rows) / max(len(rows) - count - 1, 0.1)
+        criteria[name] = criteria.get(name, 0.0) + point.evaluation.row_values[rows].sum() + cost
+    return criteria

@@ -1,0 +1,100 @@
+"""The noise family of each row."""
+
+import numpy as np
+import sympy
+
+from semiquant_ext.arrays import Floats, Ints
+from semiquant_ext.errors import InputError
+from semiquant_ext.inner.likelihood import NoisePart
+from semiquant_ext.noise.base import Noise
+from semiquant_ext.noise.censored import Censored
+from semiquant_ext.noise.ordered_probit import OrderedProbit
+from semiquant_ext.registry import NOISES
+from semiquant_ext.tables.checking import names_in, to_number
+from semiquant_ext.tables.faults import Faults, quote, remedy
+from semiquant_ext.tables.formulas import parse_formula
+from semiquant_ext.tables.settings import Settings
+from semiquant_ext.tables.study import TIME, Observable, Study
+from semiquant_ext.tables.table import convert
+
+
+def noise_of(study: Study, settings: Settings, observable: Observable, rows: Ints) -> Noise:
+    """For an observable's rows, before any censoring."""
+    chosen, table = settings.noise.get(observable.id), study.measurements
+    family = chosen or NOISES.create(observable.distribution, observable.origin)
+    where = f"{observable.origin}: the {type(family).__name__} noise of {observable.id}"
+    if not np.isnan(table.category[rows[0]]):
+        if chosen:
+            raise InputError(f"{where} has no meaning: ordinal readings have the ordered probit's.")
+        return OrderedProbit()
+    try:
+        noise = family.resolved(observable.transformation)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error
+    censored = ~np.isnan(table.lower[rows])
+    if censored.any() and type(family).log_tail is Noise.log_tail:
+        raise InputError(f"{where} cannot score censored readings. Give it a method log_tail.")
+    faults, readings = Faults(), table.reading[rows]
+    lower, upper = Censored(noise).intervals(table.lower[rows], table.upper[rows]).T
+    if noise.counts:
+        bad = np.where(censored, upper < 0, (readings < 0) | (readings % 1 > 0))
+        cause = "is for counts. Give a whole number of at least 0, or choose another family."
+    else:
+        bad = np.where(censored, upper <= 0, readings <= 0) & (not noise.additive)
+        cause = "takes a logarithm. Mark the row left-censored, or use a linear scale."
+    empty = censored & ~bad & ((lower >= upper) | (np.isinf(lower) & np.isinf(upper)))
+    origin = study.files.tables["measurements"].origin
+    faults.add_each(rows[bad].tolist(), origin, lambda _: f"the noise of {observable.id} {cause}")
+    faults.add_each(
+        rows[empty].tolist(),
+        origin,
+        lambda _: "the interval holds all possible readings, or none. Correct censoringBounds.",
+    )
+    faults.raise_any()
+    return noise
+
+
+def further_formula(
+    study: Study, observable: Observable, rows: Ints, name: str, given: float | str
+) -> tuple[sympy.Expr, dict[str, Floats]]:
+    """A noise parameter after the scale, and the columns of the measurement table that it uses."""
+    where, table = (
+        f"{observable.origin}: {name} of {observable.id}",
+        study.files.tables["measurements"],
+    )
+    try:
+        formula = parse_formula(str(given))
+    except ValueError as error:
+        raise InputError(f"{where}, {quote(given)}, cannot be read: {error}") from None
+    known = {TIME.name, observable.id, *study.model_ids, *(p.id for p in study.parameters)}
+    known |= names_in(*observable.placeholders, *observable.noise_placeholders)
+    columns, faults = {}, Faults()
+    for used in sorted(names_in(formula) - known):
+        if used not in table.columns:
+            hint = remedy(used, {*known, *table.columns}, "Add it to the parameter table.")
+            raise InputError(f"{where} uses {quote(used)}, which is no id and no column. {hint}")
+        columns[used] = convert(table[used][rows], to_number, float)
+        message = f"{quote(used)} gives {name}, and is not a finite number. Correct it."
+        faults.add_each(rows[~np.isfinite(columns[used])].tolist(), table.origin, lambda _: message)  # noqa: B023
+    faults.raise_any()
+    return formula, columns
+
+
+def noise_parts(
+    study: Study, families: list[tuple[Noise, Ints]], readings: Floats
+) -> tuple[NoisePart, ...]:
+    """The rows of each distinct family, with the censored ones apart."""
+    table, members = study.measurements, dict[Noise, list[Ints]]()
+    for noise, rows in families:
+        censored = ~np.isnan(table.lower[rows])
+        for family, part in ((noise, rows[~censored]), (Censored(noise), rows[censored])):
+            if len(part):
+                members.setdefault(family, []).append(part)
+    parts = []
+    for family, pieces in members.items():
+        joined = np.concatenate(pieces) if len(members) > 1 else slice(None)
+        own = readings[joined]
+        if isinstance(family, Censored):
+            own = family.intervals(table.lower[joined], table.upper[joined])
+        parts.append(NoisePart(family, joined, own))
+    return tuple(parts)

@@ -1,0 +1,69 @@
+"""The layout of some of a problem's rows."""
+
+from dataclasses import fields, replace
+
+import numpy as np
+
+from semiquant_ext.arrays import Bools, Ints
+from semiquant_ext.errors import InputError
+from semiquant_ext.tables.instruments import prepare
+from semiquant_ext.tables.layout import Layout, lay_out
+from semiquant_ext.tables.study import Overrides, Study
+
+# Below this, a mapping would fit its readings whatever the model does.
+_READINGS_PER_COEFFICIENT = 1.5
+
+
+def usable_rows(layout: Layout, wanted: Bools) -> Ints:
+    """Those of the wanted rows that can be scored without the others.
+
+    A series must be whole, unless its transforms only look back. A mapping needs enough readings.
+    """
+    kept, before = wanted | ~np.isnan(layout.study.measurements.amount), -1
+    ordinal = ~np.isnan(layout.study.measurements.category)
+    while before != (before := int(kept.sum())):
+        for chain in layout.likelihood.chains:
+            if (
+                chain.transforms in layout.settings.transforms.values()
+                or not ordinal[chain.rows].all()
+            ):
+                series, lost = chain.series, (~kept[chain.rows]).astype(float)
+                earlier = np.cumsum(lost) - (np.cumsum(lost) - lost)[series.first]
+                looks_ahead = any(transform.looks_ahead for transform in chain.transforms)
+                kept[chain.rows] &= (series.sum(lost) if looks_ahead else earlier) == 0
+        for instrument in layout.instruments:
+            part = replace(instrument, rows=instrument.rows[kept[instrument.rows]])
+            try:
+                basis = (
+                    prepare(part, layout.study, layout.likelihood.readings)
+                    if len(part.rows)
+                    else None
+                )
+            except InputError:
+                basis = None
+            if basis is None or len(part.rows) < _READINGS_PER_COEFFICIENT * len(basis.names):
+                kept[part.rows] = len(part.rows) == len(instrument.rows)
+    return np.flatnonzero(kept)
+
+
+def restrict(layout: Layout, rows: Ints) -> Layout:
+    """With the same outputs and parameter slots, and without constraints.
+
+    A spline is sized for the rows that it keeps, and leaves its last slots unused.
+    """
+    settings = replace(layout.settings, constraints=())
+    return lay_out(_with_rows(layout.study, rows), settings, like=layout)
+
+
+def _with_rows(study: Study, rows: Ints) -> Study:
+    def some(column: np.ndarray | Overrides) -> np.ndarray | Overrides:
+        if isinstance(column, Overrides):
+            return Overrides(column.parameter[rows], column.number[rows])
+        return column[rows]
+
+    old, table = study.measurements, study.files.tables["measurements"]
+    new = replace(old, **{f.name: some(getattr(old, f.name)) for f in fields(old)})  # type: ignore[arg-type]
+    cells = {name: column[rows] for name, column in table.columns.items()}
+    table = replace(table, columns=cells, places=table.places[rows], lines=table.lines[rows])
+    files = replace(study.files, tables=study.files.tables | {"measurements": table})
+    return replace(study, files=files, measurements=new)

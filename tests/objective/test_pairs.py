@@ -1,0 +1,118 @@
+"""Laws that hold for every mapping with every noise family, censored or not."""
+
+import numpy as np
+import pytest
+
+import semiquant_ext as sq
+from tests import chain
+from tests.objective import kinds
+
+SIGMA = chain.marked("sigma", "sigma", 0.05)
+CENSORED = ["cubic", "affine", "tables"]
+PAIRS = [
+    (mapping, family, variant)
+    for family in kinds.FAMILIES
+    for variant, mappings in (("plain", kinds.MAPPINGS), ("censored", CENSORED))
+    for mapping in mappings
+]
+PAIRS += [(m, f, "proportional") for m in CENSORED for f in ("normal", "laplace", "student")]
+
+
+def load(folder, mapping, family, variant, **options):
+    readings, noise, parameters = kinds.readings_for(mapping), "sigma", [SIGMA]
+    if "counts" in family:
+        size = 1 if "known " in mapping and mapping != "known hill" else 30
+        mean = size * readings["measurement"]
+        readings["measurement"] = kinds.counts(mean, 0.05).rvs(random_state=1).astype(float)
+    if variant == "censored":
+        readings = kinds.censor(readings)
+    if variant == "proportional":
+        noise, parameters = "sigma + share * b", [SIGMA, chain.marked("share", "sigma", 0.01)]
+    chosen = kinds.FAMILIES[family][0]
+    problem = kinds.load(folder, mapping, readings, parameters, noise, family=chosen, **options)
+    return problem, readings
+
+
+def stated_nll(readings, distribution, is_count):
+    z = readings["measurement"].to_numpy()
+    logs = distribution.logpmf(z) if is_count else distribution.logpdf(z)
+    if "censoringBounds" in readings:
+        kind, cells = readings["measurementType"], readings["censoringBounds"]
+        ends = np.array([[float(cell.split(";")[i] or 1) for cell in cells] for i in (0, -1)])
+        below = np.where(kind == "left-censored", 0.0, distribution.cdf(ends[0] - is_count))
+        up_to = np.where(kind == "right-censored", 1.0, distribution.cdf(ends[1]))
+        logs[kind != ""] = np.log((up_to - below)[kind != ""])
+    return -logs.sum()
+
+
+@pytest.mark.parametrize(("mapping", "family", "variant"), PAIRS)
+def test_value_gradient_and_fisher_matrix(tmp_path, mapping, family, variant):
+    if mapping == "either way" and family.startswith("log") and "laplace" in family:
+        with pytest.raises(sq.InputError, match="direction of the spline of b"):
+            load(tmp_path, mapping, family, variant)
+        return
+    problem, readings = load(tmp_path, mapping, family, variant)
+    x = kinds.started(problem)
+    # Coefficients that are outer start on their bounds, or on kinks of the Laplace density.
+    x = x + 1e-3 * (x <= problem.lb) + 1e-4
+    found = problem.objective.explain(x)
+    distribution = kinds.FAMILIES[family][1](found.mean, found.sigma)
+    expected = stated_nll(readings, distribution, "counts" in family)
+    assert found.nll == pytest.approx(expected, abs=1e-6)
+    chain.assert_exact_gradient(problem, x, 1e-4)
+    if "laplace" not in family:
+        assert not {"sigma", "share", "scale", "offset", "b.scale", "b.rise1"} & {*problem.x_names}
+
+
+NEWTON = [
+    case
+    for case in PAIRS
+    if case[0] in (*CENSORED, "proportional") and "laplace" not in case[1] and "mean" not in case[1]
+]
+
+
+@pytest.mark.parametrize(("mapping", "family", "variant"), NEWTON)
+def test_the_inner_solution_is_the_joint_one(tmp_path, mapping, family, variant):
+    problem, _ = load(tmp_path, mapping, family, variant)
+    joint, _ = load(tmp_path, mapping, family, variant, hierarchical=False)
+    x = chain.free_vector(problem, kinds.AWAY)
+    found = problem.objective.explain(x)
+    full = chain.free_vector(joint, found.parameters | found.inner_parameters)
+    value, gradient, fisher = joint.objective(full, (0, 1, 2))
+    assert value == pytest.approx(found.value, abs=1e-9)
+    inner = np.arange(len(full)) >= 2
+    free = inner & (joint.lb * (1 + 1e-9) < full) & (full < joint.ub)
+    assert (gradient[inner & ~free] > 0).all()
+    own, cross = fisher[np.ix_(free, free)], fisher[:2, free]
+    assert gradient[free] @ np.linalg.solve(own, gradient[free]) < 1e-10
+    expected = fisher[:2, :2] - cross @ np.linalg.solve(own, cross.T)
+    np.testing.assert_allclose(problem.objective(x, (2,)), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"noise": {"b": sq.StudentT(transformation="log", location="mean")}}, "have no mean"),
+        ({"noise": {"b": "negative_binomial"}}, "line 2: the noise of b is for counts"),
+        ({"noise": {"b": sq.StudentT("nu")}}, "'nu', which is no id and no column"),
+        ({"mappings": {"b": "ordinal"}}, "Ordinal has no meaning for b"),
+        ({"mappings": {"b": sq.Spline(per="plate")}}, "no column 'plate'"),
+        ({"mappings": {"b": sq.Hill(half="k3")}}, "'k3', which is not in the parameter table"),
+        ({"mappings": {"b": sq.Spline(direction="auto")}, "hierarchical": False}, "is joint"),
+        ({"noise": {"b": "student_t"}, "inner_solver": "barrier"}, "cannot take the mapping of b"),
+    ],
+)
+def test_a_pair_without_meaning_is_refused_by_name(tmp_path, options, message):
+    with pytest.raises(sq.InputError, match=message):
+        sq.load(chain.spline_problem(tmp_path), **options)
+
+
+def test_counts_have_no_log_scale(tmp_path):
+    observables = [chain.observable(observableTransformation="log")]
+    with pytest.raises(
+        sq.InputError, match="NegativeBinomial noise of b: it has no meaning on log"
+    ):
+        sq.load(
+            chain.spline_problem(tmp_path, observables=observables),
+            noise={"b": "negative_binomial"},
+        )
