@@ -1,17 +1,24 @@
-"""Check likelihoods against the PEtab test suite and the PEtab benchmark collection."""
+"""Check likelihoods against the PEtab test suite and the PEtab benchmark collection.
+
+Each case's gradient is also checked, against central differences of its own objective.
+"""
 
 import argparse
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import pypesto
 import yaml
 
 import semiquant_ext as sq
 from benchmark_problems.collection import NOMINAL_NLL, collection_yaml
 from semiquant_ext.errors import InputError
+from semiquant_ext.report.gradient import gradient_frame
 
 COLLECTION_TOLERANCE = 0.01
+GRADIENT_TOLERANCE = 1e-3
 # Key in a solution file -> the field of ``objective.explain`` that holds its negative.
 SOLUTION_FIELDS = {"llh": "nll", "unnorm_log_posterior": "value"}
 
@@ -50,19 +57,27 @@ def collection_cases(collection: Path) -> list[Case]:
     ]
 
 
+def gradient_error(problem: pypesto.Problem) -> float:
+    """The largest relative error, a little off the nominal point, where the gradient may vanish."""
+    x = problem.get_reduced_vector(problem.objective.nominal)
+    x = x * np.random.default_rng(0).uniform(0.98, 1.02, len(x))
+    return float(gradient_frame(problem, x)["error"].to_numpy().max(initial=0)) if len(x) else 0.0
+
+
 def check(case: Case) -> tuple[bool, str]:
     """Whether the case gives its expected values, and what it gave."""
     try:
-        objective = sq.load(case.yaml).objective
-        explanation = objective.explain(objective.nominal)
+        problem = sq.load(case.yaml)
+        explanation = problem.objective.explain(problem.objective.nominal)
+        slip = gradient_error(problem)
     except Exception as error:  # A crash is a miss, and must not hide the other cases.
         return False, f"{type(error).__name__}: {' '.join(str(error).split())}"
-    passed, words = True, []
+    passed, words = slip <= GRADIENT_TOLERANCE, []
     for field, (expected, tolerance) in case.expected.items():
         found = getattr(explanation, field)
         passed &= bool(abs(found - expected) <= tolerance)
         words.append(f"{field} {found:.6f}, expected {expected:.6f}")
-    return passed, "; ".join(words)
+    return passed, "; ".join([*words, f"gradient off by {slip:.0e}"])
 
 
 def main(arguments: list[str] | None = None) -> int:

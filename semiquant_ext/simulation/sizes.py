@@ -6,7 +6,6 @@ few orders of magnitude: the default absolute tolerance is eight orders below th
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,7 +17,7 @@ from semiquant_ext.simulation.protocol import Accuracy, Request, SimulationError
 from semiquant_ext.tables.study import Experiment, Parameter, Period, Study
 
 WIDEST_RANGE = 1e-10
-"""A state below this share of the largest may be rounding noise, and must not set a tolerance."""
+"""A state that starts at zero and stays below this share of the largest may be rounding noise."""
 MOST_EXPERIMENTS, MOST_TIMES = 20, 10
 
 
@@ -32,8 +31,7 @@ class Sizes:
     @cached_property
     def scale(self) -> float:
         """The smallest peak."""
-        peaks = self.states[self.states > 0]
-        return float(max(peaks.min(), WIDEST_RANGE * peaks.max())) if len(peaks) else 1.0
+        return float(min(self.states[self.states > 0], default=1.0))
 
     def least_units(self, parameters: Sequence[Parameter]) -> Floats:
         """For the parameters and then the states: how large each is, if it can come near zero."""
@@ -64,18 +62,25 @@ class Pilot:
 
     def measure(self, model: Model, simulate: Simulate) -> Sizes:
         """The initial values alone must do where the pilot cannot be integrated."""
-        peaks = np.zeros(len(model.states))
-        beginnings = [
-            Experiment(e.id, (Period(0, e.periods[0].changes),)) for e in self._experiments
-        ]
-        passes = (beginnings, [np.zeros(1)] * len(beginnings)), (self._experiments, self._times)
-        for experiments, times in passes if model.states else ():
-            request = _states_at(times, model, atol=1e-16 * peaks.max() or 1e-40)
-            with suppress(SimulationError):
-                sizes = Sizes(peaks, self._duration)
-                states = simulate(experiments, request, self._parameters, sizes)
-                peaks = np.maximum(peaks, np.abs(states).reshape(-1, len(peaks)).max(axis=0))
-        return Sizes(peaks, self._duration)
+
+        def peaks(experiments: list[Experiment], times: list[Floats], known: Floats) -> Floats:
+            request = _states_at(times, model, atol=1e-16 * known.max() or 1e-40)
+            try:
+                states = simulate(
+                    experiments, request, self._parameters, Sizes(known, self._duration)
+                )
+            except SimulationError:
+                return known
+            return np.maximum(known, np.abs(states).reshape(-1, len(known)).max(axis=0))
+
+        nothing = np.zeros(len(model.states))
+        if not model.states:
+            return Sizes(nothing, self._duration)
+        first = [Experiment(e.id, (Period(0, e.periods[0].changes),)) for e in self._experiments]
+        initial = peaks(first, [np.zeros(1)] * len(first), nothing)
+        found = peaks(self._experiments, self._times, initial)
+        floor = np.where((initial == 0) & (found > 0), WIDEST_RANGE * found.max(), 0)
+        return Sizes(np.maximum(found, floor), self._duration)
 
 
 def _states_at(times: list[Floats], model: Model, atol: float) -> Request:

@@ -1,5 +1,7 @@
 from types import SimpleNamespace
 
+import numpy as np
+import pypesto
 import pytest
 
 from benchmark_problems import conformance
@@ -17,12 +19,17 @@ def suite(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("nll", "value", "status"), [(1.5005, 4, 0), (1.502, 4, 1), (1.5, 1.5, 1), (float("nan"), 4, 1)]
+    ("nll", "value", "slope", "status"),
+    [(1.5005, 4, 2, 0), (1.502, 4, 2, 1), (1.5, 1.5, 2, 1), (np.nan, 4, 2, 1), (1.5, 4, 2.01, 1)],
 )
-def test_status_follows_likelihood_and_posterior(suite, monkeypatch, capsys, nll, value, status):
-    objective = SimpleNamespace(nominal=[], explain=lambda x: SimpleNamespace(nll=nll, value=value))
-    package = SimpleNamespace(load=lambda path: SimpleNamespace(objective=objective))
-    monkeypatch.setattr(conformance, "sq", package)
+def test_status_follows_likelihood_posterior_and_gradient(
+    suite, monkeypatch, capsys, nll, value, slope, status
+):
+    objective = pypesto.Objective(fun=lambda x: x @ x, grad=lambda x: slope * x)
+    objective.nominal = np.ones(1)
+    objective.explain = lambda x: SimpleNamespace(nll=nll, value=value)
+    problem = pypesto.Problem(objective, [-5], [5], copy_objective=False)
+    monkeypatch.setattr(conformance, "sq", SimpleNamespace(load=lambda path: problem))
     assert conformance.main([*suite, "--only", "v2/"]) == status
     assert f"{1 - status} of 1 cases agree" in capsys.readouterr().out
 

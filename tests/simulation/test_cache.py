@@ -1,0 +1,145 @@
+"""What is compiled when, and by whom. Only one test here runs a compiler."""
+
+import copy
+import os
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import semiquant_ext as sq
+from semiquant_ext.errors import SemiquantError
+from semiquant_ext.simulation import cache, model
+from tests.simulation.models import INF, LINEAR, linear_answer
+
+
+class Named(Exception):
+    pass
+
+
+@pytest.fixture
+def name_of(tmp_path, monkeypatch):
+    """The folder in the cache that a problem's model would be compiled into."""
+
+    def stop(dynamics):
+        raise Named(cache._name(dynamics))
+
+    monkeypatch.setattr(model, "load_model", stop)
+
+    def name_of(problem, mappings=None, **columns):
+        simulator = sq.load(
+            problem.write(tmp_path, **columns), mappings
+        ).objective.evaluator.simulator
+        with pytest.raises(Named) as caught:
+            model.Model(simulator._recipe)
+        return str(caught.value)
+
+    return name_of
+
+
+def edited(old, new):
+    assert old in LINEAR.model
+    return replace(LINEAR, model=LINEAR.model.replace(old, new))
+
+
+def test_an_edited_rate_law_is_recompiled_though_the_model_keeps_its_id(name_of):
+    assert name_of(edited("p * y", "p * y * y")) != name_of(LINEAR)
+
+
+def test_measurements_data_types_and_numbers_are_not_compiled(name_of):
+    assert {
+        name_of(replace(LINEAR, times=(0.1, 0.2, 3, INF)), measurement=7),
+        name_of(replace(LINEAR, times=range(9)), measurementType="semiquantitative"),
+        name_of(LINEAR, {"seen_x": "affine"}),
+        name_of(LINEAR.at(k=9.0)),
+        name_of(edited("y = 0", "y = 2 * k")),
+        name_of(LINEAR.having(new=[(-INF, {"dose": "k"}), (0, {"x": 4})])),
+    } == {name_of(LINEAR)}
+
+
+def test_no_compiler_is_one_line_that_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setattr("sysconfig.get_path", lambda name: str(tmp_path))
+    with pytest.raises(SemiquantError, match=r"^No C\+\+ compiler.*install g\+\+.*$"):
+        edited("p * y", "p * y^3").simulator(tmp_path).prepare()
+
+
+def test_a_cache_that_cannot_be_written_names_the_remedy(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path / "file" / "cache")
+    with pytest.raises(SemiquantError, match="Set XDG_CACHE_HOME"):
+        edited("p * y", "p * y^3").simulator(tmp_path).prepare()
+
+
+JOB = """
+import sys, time
+import semiquant_ext as sq
+from semiquant_ext.simulation import cache
+
+path, build = sys.argv[1], cache.build
+
+def announced(dynamics, name, folder, log):
+    (folder / name).mkdir()
+    print("building", flush=True)
+    if sys.argv[2] == "hang":
+        time.sleep(600)
+    build(dynamics, name, folder, log)
+
+cache.build = announced
+objective = sq.load(path).objective
+print(objective(objective.nominal))
+"""
+
+
+def test_after_a_killed_job_two_more_compile_once_without_an_activated_environment(tmp_path):
+    own = Path(sys.executable).parent
+    folders = [folder for folder in os.get_exec_path() if Path(folder) != own]
+    environment = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
+    environment |= {"PATH": os.pathsep.join(folders), "XDG_CACHE_HOME": str(tmp_path / "my cache")}
+    path = LINEAR.write(tmp_path)
+
+    def start(mode):
+        command = [sys.executable, "-c", JOB, str(path), mode]
+        return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+    with start("hang") as killed:
+        announcement = killed.stdout.readline()
+        killed.kill()
+    assert announcement == "building\n"
+    outputs = [job.communicate()[0].split() for job in [start("build"), start("build")]]
+    assert sorted(map(len, outputs)) == [1, 2]
+
+    readings = pd.read_csv(tmp_path / "measurement.tsv", sep="\t")["measurement"]
+    values = linear_answer(LINEAR, LINEAR.times, [0, 1])[0].reshape(2, 2, 3).transpose(0, 2, 1)
+    nll = np.sum(2 * (values.ravel() - readings) ** 2 + np.log(2 * np.pi * 0.25) / 2)
+    assert [float(output[-1]) for output in outputs] == pytest.approx([nll, nll])
+    assert sum(entry.is_dir() for entry in (tmp_path / "my cache").glob("*/models/*")) == 1
+
+
+def test_copies_and_threads_give_the_same_bits(tmp_path):
+    simulator, request = LINEAR.simulator(tmp_path), LINEAR.request([1, 3], [0, 1])
+    unused = pickle.dumps(simulator)
+
+    def answer(simulator):
+        return simulator.simulate(request, LINEAR.values, "forward").jacobian().tolist()
+
+    expected = answer(simulator)
+    copies = [pickle.loads(unused), pickle.loads(pickle.dumps(simulator)), copy.deepcopy(simulator)]
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(answer, copies + [simulator] * 5)) == [expected] * 8
+
+
+def test_two_workers_find_what_one_finds(tmp_path):
+    problem = sq.load(LINEAR.write(tmp_path), fix={"hill": 0.6, "half": 0.7, "bolus": 1.5})
+    results = [sq.fit(problem, n_starts=2, seed=0, workers=workers) for workers in (1, 2)]
+    one, two = (result.optimize_result.fval for result in results)
+    assert np.isfinite(one).all()
+    assert one == two

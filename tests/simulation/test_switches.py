@@ -1,0 +1,80 @@
+"""Events, piecewise inputs and algebraic rules, against closed forms."""
+
+import numpy as np
+import pytest
+
+from semiquant_ext.simulation.protocol import obstacle_to_cutting
+from tests.simulation.models import INF, SWITCHES, Problem, assert_close, exactly, switched_states
+
+TIMES = [0, 0.5, 1, 2, 2.2, 3, 4.4]
+((_, APART),) = SWITCHES.experiments["apart"]
+
+
+def answer(changes, times=TIMES):
+    return exactly(lambda v: [switched_states(v, changes, t) for t in times], SWITCHES.parameters)
+
+
+@pytest.mark.parametrize(("index", "name"), list(enumerate(SWITCHES.experiments)))
+def test_derivatives_are_exact_across_switches(tmp_path, index, name):
+    simulator, request = SWITCHES.simulator(tmp_path), SWITCHES.request(TIMES, [index])
+    ((_, changes),) = SWITCHES.experiments[name]
+    expected = answer(changes)
+    assert_close(simulator.simulate(request, SWITCHES.values, "forward"), expected)
+    weights = np.random.default_rng(0).normal(size=len(request.time))
+    gradient = simulator.simulate(request, SWITCHES.values, "adjoint").pull_back(weights)
+    np.testing.assert_allclose(gradient, weights @ expected[1], atol=1e-3)
+    (stage,) = simulator._runner(request)._stages
+    assert stage.by_differences == (name in ("chained", "together"))
+
+
+@pytest.mark.parametrize("time", [1, 2, 2.1])
+def test_a_new_period_neither_repeats_nor_loses_an_event(tmp_path, time):
+    problem = SWITCHES.having(own=[(0, APART), (time, {"stop": 2.5})])
+    simulation = problem.simulator(tmp_path).simulate(
+        problem.request(TIMES), problem.values, "forward"
+    )
+    assert_close(simulation, answer(APART))
+
+
+def test_a_change_that_crosses_a_trigger_fires_its_event(tmp_path):
+    problem = SWITCHES.having(own=[(0, APART), (1, {"level": 0.9})])
+    request = problem.request([1], outputs=[2])
+    (w,) = problem.simulator(tmp_path).simulate(request, problem.values).values
+    assert w == pytest.approx(np.exp(-0.6) + 1.2)
+
+
+def test_a_steady_state_waits_for_a_late_input(tmp_path):
+    # Everything else is at rest long before the input starts.
+    problem = SWITCHES.at(k=5.0).having(own=[(0, APART | {"level": -1})])
+    request = problem.request([1, INF], outputs=[6])
+    simulation = problem.simulator(tmp_path).simulate(request, problem.values, "forward")
+    assert_close(simulation, exactly(lambda v: [0, v["gain"] / v["k"]], problem.parameters))
+
+
+@pytest.mark.parametrize("cut", [1, 2, 2.1])
+def test_a_segment_neither_repeats_nor_loses_an_event(tmp_path, cut):
+    simulator, times = SWITCHES.simulator(tmp_path), [2.2, 3, 4.4]
+    state = dict(zip(SWITCHES.outputs, answer(APART, [cut])[0], strict=True))
+    request = SWITCHES.request(times, segment=np.zeros(21, int), segment_starts=np.array([cut]))
+    parameters = np.append(SWITCHES.values, [state[name] for name in simulator.state_ids()])
+    found = simulator.simulate(request, parameters).values
+    np.testing.assert_allclose(found, answer(APART, times)[0], atol=1e-6)
+
+
+def test_algebraic_states_have_exact_derivatives_and_cannot_be_cut(tmp_path):
+    problem = Problem(
+        "const k, gain, dose; var v; u' = -k * u; 0 = v - gain * u^2; u = dose; v = 0; dose = 1\n"
+        "k = 1; gain = 1",
+        ("u", "v"),
+        {"k": 0.6, "gain": 1.2},
+        {"only": [(0, {"dose": 2})]},
+    )
+    simulator = problem.simulator(tmp_path)
+    assert "algebraic rules" in obstacle_to_cutting(simulator, 0)
+
+    def states(values):
+        u = 2 * np.exp(-values["k"] * np.array(TIMES))
+        return np.transpose([u, values["gain"] * u**2])
+
+    simulation = simulator.simulate(problem.request(TIMES), problem.values, "forward")
+    assert_close(simulation, exactly(states, problem.parameters))
