@@ -9,6 +9,7 @@ import pypesto
 import pytest
 import yaml
 from matplotlib import pyplot
+from petab.v2.petab1to2 import petab1to2
 from pypesto import engine, optimize, profile, sample, store, visualize
 from scipy import optimize as scipy_optimize
 from scipy import stats
@@ -86,8 +87,14 @@ def test_edits_after_the_hand_over_count(tmp_path):
 
 @pytest.mark.parametrize("scales", [{}, {"k1": "log10"}])
 def test_a_version_2_problem(tmp_path, scales):
+    path, folder = plain_problem(tmp_path), tmp_path / "v2"
     with warnings.catch_warnings(action="ignore"):
-        upgraded = petab.v2.Problem.from_yaml(plain_problem(tmp_path))
+        petab1to2(path, folder)
+    content = yaml.safe_load((folder / path.name).read_text())
+    content["extensions"] = yaml.safe_load(path.read_text())["extensions"]
+    content["extensions"]["semiquant_ext"]["version"] = "0.1.0"
+    (folder / path.name).write_text(yaml.safe_dump(content))
+    upgraded = petab.v2.Problem.from_yaml(folder / path.name)
     for parameter in upgraded.parameters:
         parameter.prior_distribution, parameter.prior_parameters = None, []
     importer = sq.PetabImporter(upgraded, parameter_scales=scales)

@@ -14,6 +14,7 @@ from tests import chain
 from tests.fits import summary
 
 DOCS = Path(__file__).parents[1] / "docs"
+PAGES = ("start.md", "pypesto.md", "runs.md")
 
 
 def blocks(page, language):
@@ -31,7 +32,7 @@ def test_the_first_pages_run_as_written(tmp_path, monkeypatch):
         rates = sorted(summary(Path(run))["parameters"].values())
         np.testing.assert_allclose(rates, [chain.K2, chain.K1], rtol=0.3)
 
-    for code in blocks("start.md", "python") + blocks("pypesto.md", "python"):
+    for code in [code for page in PAGES for code in blocks(page, "python")]:
         exec(code, {})
     pyplot.close("all")
     assert Path("mapping.png").exists()

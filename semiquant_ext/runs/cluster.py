@@ -18,7 +18,8 @@ from typing import Any
 
 from semiquant_ext.errors import InputError, SemiquantError
 from semiquant_ext.runs.records import Outcome
-from semiquant_ext.runs.worker import Job, Worker, pack
+from semiquant_ext.runs.serving import Job
+from semiquant_ext.runs.worker import Worker, pack
 
 try:
     import distributed

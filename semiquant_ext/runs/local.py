@@ -5,7 +5,8 @@ from collections.abc import Generator, Sequence
 from multiprocessing.connection import wait
 
 from semiquant_ext.runs.records import Outcome
-from semiquant_ext.runs.worker import Job, Worker, can_fork, pack
+from semiquant_ext.runs.serving import Job, can_fork
+from semiquant_ext.runs.worker import Worker, pack
 
 _LONGEST_WAIT = 60.0  # seconds; the system call takes no infinite one
 
@@ -37,7 +38,7 @@ def run_locally(
                     worker.submit(key)
                 yield finished, outcome
                 if key is None:
-                    worker.stop()
+                    worker.release()
                     busy.remove(worker)
     finally:
         for worker in busy:

@@ -15,8 +15,8 @@ from tqdm import tqdm
 from semiquant_ext.errors import InputError
 from semiquant_ext.runs.local import run_locally
 from semiquant_ext.runs.records import Outcome, Record
+from semiquant_ext.runs.serving import Job
 from semiquant_ext.runs.store import TaskStore
-from semiquant_ext.runs.worker import Job
 
 __all__ = ["Execution", "Outcome", "Record", "TaskStore", "run_tasks"]
 

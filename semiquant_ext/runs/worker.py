@@ -4,87 +4,36 @@ Each worker has a pipe of its own, so a crash is pinned on one task and a kill h
 The pools of concurrent.futures and loky fail every pending task when one process dies.
 """
 
-import ctypes
-import errno
-import gc
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 import time
-import traceback
-import warnings
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from enum import Enum, auto
 from math import inf
 from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 from loky.backend import get_context
-from threadpoolctl import threadpool_limits
 
-from semiquant_ext.errors import InputError, SemiquantError
-from semiquant_ext.runs.records import Outcome, Record, decode, encode
-
-Job = Callable[[int], Record]
+from semiquant_ext.errors import SemiquantError
+from semiquant_ext.runs.records import Outcome, decode
+from semiquant_ext.runs.serving import Job, Notice, Parcel, describe, serve
 
 _START_ATTEMPTS = 3
-_PR_SET_PDEATHSIG = 1  # from <linux/prctl.h>
-_EXHAUSTED = {errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ENFILE}
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
+_SLOW_IMPORT = "semiquant_ext.objective.adapter"  # with it come pyPESTO, AMICI and SciPy
+
+# By thread and process, because a worker ends with the thread that started it.
+_by_thread = threading.local()
 
 
-class _Notice(Enum):
-    """What a worker says before it sends an outcome, or an exception that ends the run."""
-
-    NEEDS_JOB = auto()
-    STARTED = auto()
-
-
-class _Pulse:
-    """In a worker: the line to its parent, and when the running task next reports on it."""
-
-    connection: Connection | None = None
-    due = -inf
-
-
-def report_progress(patience: float) -> None:
-    """Called by a task, which counts as hung unless it calls again, or ends, in so many seconds."""
-    if _Pulse.connection is not None and (now := time.monotonic()) >= _Pulse.due:
-        _Pulse.due = now + patience / 100
-        _Pulse.connection.send(float(patience))
-
-
-def can_fork() -> bool:
-    """Whether a forked copy of this process is safe: on Linux, when no other thread is running.
-
-    A copy inherits the locks and work queues of other threads (a notebook's, JAX's, a solver's)
-    without the threads, and waits for them for ever.
-    """
-    if sys.platform != "linux" or threading.active_count() > 1:
-        return False
-    # OpenBLAS stops its threads at a fork, so a trial fork leaves only those that matter.
-    with warnings.catch_warnings(action="ignore"):
-        if (pid := os.fork()) == 0:
-            os._exit(0)
-    os.kill(pid, signal.SIGKILL)
-    os.waitpid(pid, 0)
-    # The allocator that pyarrow brings along has a thread too, and handles forks itself.
-    names = []
-    for thread in Path("/proc/self/task").glob("*/comm"):
-        with suppress(OSError):  # the thread has just ended
-            names.append(thread.read_bytes())
-    return sum(not name.startswith(b"jemalloc") for name in names) == 1
+def _spares() -> list[tuple[Any, Connection]]:
+    """Interpreters that earlier runs have left, with their imports done."""
+    spares = vars(_by_thread).setdefault(f"process {os.getpid()}", [])
+    spares[:] = [spare for spare in spares if spare[0].is_alive()]
+    return spares
 
 
 def pack(job: Job) -> bytes:
@@ -93,7 +42,7 @@ def pack(job: Job) -> bytes:
         return cloudpickle.dumps(job)
     except Exception as error:
         raise SemiquantError(
-            f"The problem cannot be sent to the workers ({_describe(error)}). Keep open files, "
+            f"The problem cannot be sent to the workers ({describe(error)}). Keep open files, "
             "locks and connections out of your own mappings, noise models and simulators."
         ) from error
 
@@ -126,11 +75,11 @@ class Worker:
         while self.connection.poll():
             try:
                 message = self.connection.recv()
-                if message is _Notice.NEEDS_JOB:
-                    self.connection.send(self._job)
+                if message is Notice.NEEDS_JOB:
+                    self.connection.send(Parcel.of(cast(bytes, self._job)))
             except (EOFError, OSError):
                 return self._died()
-            if message is _Notice.STARTED:
+            if message is Notice.STARTED:
                 self._started, self._failed_starts = True, 0
                 self.deadline = self._limit = time.monotonic() + self._task_timeout
             elif isinstance(message, float):
@@ -158,11 +107,26 @@ class Worker:
             self.connection.close()
             self._process = None
 
+    def release(self) -> None:
+        """Like `stop`, for a worker with no task. An interpreter of its own is kept for a while."""
+        if self._process is not None and isinstance(self._job, bytes):
+            with suppress(ConnectionError):
+                self.connection.send(None)
+                _spares().append((self._process, self.connection))
+                self._process = None
+        self.stop()
+
     def _start(self) -> None:
         inherited = None if isinstance(self._job, bytes) else self._job
+        if inherited is None and not self._failed_starts and (spares := _spares()):
+            self._process, self.connection = spares.pop()
+            return
+        is_slow = isinstance(self._job, bytes) and _SLOW_IMPORT.encode() in self._job
         context = get_context("loky") if inherited is None else multiprocessing.get_context("fork")
         self.connection, far_end = multiprocessing.Pipe()
-        process = context.Process(target=_serve, args=(far_end, inherited, os.getpid()))
+        process = context.Process(
+            target=serve, args=(far_end, inherited, os.getpid(), _SLOW_IMPORT if is_slow else None)
+        )
         process.daemon = True
         # Daemons (Dask workers, members of a Pool) may have no children lest those be orphaned.
         # Ours end with their parent.
@@ -194,88 +158,3 @@ class Worker:
 
 def _lost(error: str) -> Outcome:
     return Outcome(None, error, cpu_seconds=0.0, lost=True)
-
-
-def _describe(error: BaseException) -> str:
-    return "".join(traceback.format_exception_only(error)).strip()
-
-
-def _serve(connection: Connection, job: Job | None, parent: int) -> None:
-    """The life of a worker process. The parent ends it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    _end_with(parent)
-    gc.freeze()  # or the collector would copy every inherited page
-    # One thread makes sums independent of the machine. The variables reach libraries loaded later.
-    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
-    threadpool_limits(1)
-    with suppress(EOFError, ConnectionError):
-        while True:
-            key = connection.recv()
-            if job is None:
-                connection.send(_Notice.NEEDS_JOB)
-                job = _unpack(connection.recv())
-            connection.send(_Notice.STARTED)
-            _Pulse.connection, _Pulse.due = connection, -inf
-            message = _run(job, key)
-            with suppress(OSError, ValueError):  # a closed stdout is no fault of the task
-                print(end="", flush=True)
-            connection.send(message)
-
-
-def _end_with(parent: int) -> None:
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    if sys.platform == "linux":
-        # The kernel's signal also ends compiled code that holds the interpreter lock.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:
-            os._exit(1)
-    else:
-        threading.Thread(target=watch, daemon=True).start()
-
-
-def _unpack(packed: bytes) -> Job:
-    """The job or, if this machine cannot load it, one that ends the run with the reason."""
-    try:
-        return cloudpickle.loads(packed)
-    except SemiquantError as error:
-        failure = error
-    except Exception as error:
-        failure = SemiquantError(
-            f"A worker cannot load the problem ({_describe(error)}). Workers need the same "
-            "Python, libraries and modules of yours as the program that starts the run."
-        )
-
-    def refuse(key: int) -> Record:
-        raise failure
-
-    return refuse
-
-
-def _run(job: Job, key: int) -> Outcome | BaseException:
-    """The task's outcome with its record encoded, or the exception that ends the run."""
-    begin = time.process_time()
-    try:
-        return Outcome(encode(job(key)), None, time.process_time() - begin)
-    except KeyboardInterrupt as error:
-        return error
-    except InputError as error:
-        return InputError(*error.faults)  # a user's subclass might not survive the pipe
-    except SemiquantError as error:
-        return SemiquantError(str(error))
-    except ImportError as error:
-        return SemiquantError(
-            f"A worker lacks a module ({_describe(error)}). "
-            "Install it there, then run the same command again."
-        )
-    except BaseException as error:
-        if isinstance(error, MemoryError) or getattr(error, "errno", None) in _EXHAUSTED:
-            return SemiquantError(
-                f"A worker ran out of memory, disk space or open files ({_describe(error)}). "
-                "Free some or use fewer workers, then run the same command again."
-            )
-        return Outcome(None, _describe(error), time.process_time() - begin)

@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_info
 
 from semiquant_ext.errors import InputError, SemiquantError
 from semiquant_ext.runs import local
+from semiquant_ext.runs.serving import can_fork
 from semiquant_ext.runs.tasks import Execution, Outcome, run_tasks
-from semiquant_ext.runs.worker import can_fork
 from tests.runs.helpers import has_ended, records
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
