@@ -44,6 +44,8 @@ class Definition:
     conditions: dict[str, dict[str, float]]
     observables: dict[str, Observable]
     remark: str = ""
+    original_noise: str = "additive"
+    """That of the published model: ``additive``, ``log10`` or ``proportional``."""
     original: str | None = None
 
 

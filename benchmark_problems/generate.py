@@ -19,6 +19,11 @@ from semiquant_ext.errors import InputError
 # standard deviations of the default noise away.
 LOWEST_READING = 0.5
 NOISE = 0.05
+NOISE_NAMES = {
+    "additive": "Gaussian noise",
+    "log10": "Gaussian noise on log10 scale",
+    "proportional": "additive and proportional Gaussian noise in equal parts",
+}
 
 # pyPESTO accepts an inner sigma with this scale and these bounds only.
 INNER_SIGMA = {
@@ -37,14 +42,17 @@ def generate(
     shapes: str | Mapping[str, str] | None = None,
     known_sigma: bool = False,
     noise: float = NOISE,
+    original_noise: bool = False,
 ) -> Path:
     """Write a problem into ``folder``, and return the path of its YAML file.
 
     ``shapes`` is one key of ``SHAPES`` for all observables, or one for each of some observables.
     ``noise`` is the standard deviation as a share of the readings' range. With ``known_sigma`` it
-    stands in the measurement table as a number. No option changes the model or observable files.
+    stands in the measurement table as a number. ``original_noise`` gives M3 its noise on log10 scale
+    and M4 its additive plus proportional noise, each of that size at a reading of 1.
     """
     definition = read_definition(name)
+    kind = definition.original_noise if original_noise else "additive"
     if not noise > 0:
         raise InputError(f"noise is {noise}, and must be positive.")
     if seed < 0:
@@ -67,17 +75,17 @@ def generate(
     rng = np.random.default_rng([seed, *name.encode()])
     tables = {
         "condition": _condition_table(definition),
-        "observable": _observable_table(definition),
-        "measurement": _measurement_table(definition, truth, known_sigma, rng),
-        "parameter": _parameter_table(definition, truth, known_sigma),
+        "observable": _observable_table(definition, kind),
+        "measurement": _measurement_table(definition, truth, known_sigma, kind, rng),
+        "parameter": _parameter_table(definition, truth, known_sigma, kind),
     }
 
     folder.mkdir(parents=True, exist_ok=True)
     truth.write(folder)
-    for kind, table in tables.items():
-        table.to_csv(folder / f"{kind}s.tsv", sep="\t", index=False)
+    for title, table in tables.items():
+        table.to_csv(folder / f"{title}s.tsv", sep="\t", index=False)
     (folder / "model.xml").write_text(definition.sbml, encoding="utf-8")
-    (folder / "README.md").write_text(_readme(name, definition, truth), encoding="utf-8")
+    (folder / "README.md").write_text(_readme(name, definition, truth, kind), encoding="utf-8")
     files = {f"{kind}_files": [f"{kind}s.tsv"] for kind in tables if kind != "parameter"}
     index = {
         "format_version": 1,
@@ -143,13 +151,20 @@ def _condition_table(definition: Definition) -> pd.DataFrame:
     )
 
 
-def _observable_table(definition: Definition) -> pd.DataFrame:
+def _noise_parameters(id_: str, sigma: float, kind: str) -> dict[str, float]:
+    if kind == "proportional":
+        return {f"sigma_{id_}": sigma / 2, f"relative_{id_}": sigma / 2}
+    return {f"sigma_{id_}": _rounded(sigma / np.log(10)) if kind == "log10" else sigma}
+
+
+def _observable_table(definition: Definition, kind: str) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "observableId": id_,
             "observableFormula": observable.formula,
-            "noiseFormula": f"noiseParameter1_{id_}",
-            "observableTransformation": "lin",
+            "noiseFormula": f"noiseParameter1_{id_}"
+            + (f" + noiseParameter2_{id_} * {id_}" if kind == "proportional" else ""),
+            "observableTransformation": "log10" if kind == "log10" else "lin",
             "noiseDistribution": "normal",
         }
         for id_, observable in definition.observables.items()
@@ -157,26 +172,34 @@ def _observable_table(definition: Definition) -> pd.DataFrame:
 
 
 def _measurement_table(
-    definition: Definition, truth: Truth, known_sigma: bool, rng: np.random.Generator
+    definition: Definition, truth: Truth, known_sigma: bool, kind: str, rng: np.random.Generator
 ) -> pd.DataFrame:
     parts = []
     for id_, observable in definition.observables.items():
         schedule = observable.times
-        readings = rng.normal(truth.mappings[id_](truth.outputs[id_]), truth.sigmas[id_])
+        mean = truth.mappings[id_](truth.outputs[id_])
+        parameters = _noise_parameters(id_, truth.sigmas[id_], kind)
+        sigma, relative = [*parameters.values(), 0.0][:2]
+        errors = rng.normal(0.0, sigma + relative * mean)
+        readings = mean * 10**errors if kind == "log10" else mean + errors
         columns = {
             "observableId": id_,
             "simulationConditionId": [key for key, times in schedule.items() for _ in times],
             "time": np.concatenate(list(schedule.values())),
             "measurement": readings.round(4),
             "observableParameters": "",  # pyPESTO needs the column
-            "noiseParameters": truth.sigmas[id_] if known_sigma else f"sigma_{id_}",
+            "noiseParameters": ";".join(
+                map(str, parameters.values() if known_sigma else parameters)
+            ),
             "measurementType": "semiquantitative",
         }
         parts.append(pd.DataFrame(columns))
     return pd.concat(parts)
 
 
-def _parameter_table(definition: Definition, truth: Truth, known_sigma: bool) -> pd.DataFrame:
+def _parameter_table(
+    definition: Definition, truth: Truth, known_sigma: bool, kind: str
+) -> pd.DataFrame:
     rows = [
         {
             "parameterId": id_,
@@ -191,13 +214,14 @@ def _parameter_table(definition: Definition, truth: Truth, known_sigma: bool) ->
     ]
     if not known_sigma:
         rows += [
-            {"parameterId": f"sigma_{id_}", "nominalValue": sigma, **INNER_SIGMA}
+            {"parameterId": name, "nominalValue": value, **INNER_SIGMA}
             for id_, sigma in truth.sigmas.items()
+            for name, value in _noise_parameters(id_, sigma, kind).items()
         ]
     return pd.DataFrame(rows)
 
 
-def _readme(name: str, definition: Definition, truth: Truth) -> str:
+def _readme(name: str, definition: Definition, truth: Truth, kind: str) -> str:
     origin = f"The model is that of {definition.credit}. {definition.remark}".strip()
     if definition.original:
         origin += (
@@ -206,7 +230,7 @@ def _readme(name: str, definition: Definition, truth: Truth) -> str:
         )
     data = (
         "The readings are synthetic: the model's outputs at the nominal parameters, bent by the"
-        f" mappings below, plus Gaussian noise (seed {truth.seed}). `truth.json` holds the"
+        f" mappings below, plus {NOISE_NAMES[kind]} (seed {truth.seed}). `truth.json` holds the"
         " parameters, outputs, mappings and noise levels."
     )
     table = "| Observable | Readings | Mapping | Sigma |\n|---|---|---|---|\n" + "".join(
@@ -224,11 +248,13 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--shape", choices=SHAPES, help="one shape for every observable")
     parser.add_argument("--known-sigma", action="store_true")
+    parser.add_argument("--original-noise", action="store_true", help="for M3 and M4")
     options = parser.parse_args()
     try:
         for name in options.only:
             folder = options.out / name
-            print(generate(name, folder, options.seed, options.shape, options.known_sigma))
+            chosen = options.seed, options.shape, options.known_sigma
+            print(generate(name, folder, *chosen, original_noise=options.original_noise))
     except InputError as error:
         parser.error(str(error))
 

@@ -63,7 +63,7 @@ def synthesise(design: Study, mappings: Mapping[str, FittedMapping], seed: int) 
         for family, members, _ in likelihood.parts:
             readings[members] = family.draw(generator, mean[members], list(noise[:, members]))
     if len(failed := np.flatnonzero(~np.isfinite(readings))):
-        row = failed[0]
+        row = int(failed[0])
         raise InputError(
             f"{design.files.origin('measurements', row)}: no reading can be drawn around "
             f"{mean[row]:g} with a noise scale of {noise[0, row]:g}. Choose parameter values at "

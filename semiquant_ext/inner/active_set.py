@@ -7,6 +7,7 @@ from semiquant_ext.arrays import Floats
 
 # Exact solves reach about 1e-15. The margin is for designs that are close to singular.
 KKT_TOLERANCE = 1e-9
+_TINY = np.finfo(float).tiny
 
 
 class ActiveSet:
@@ -29,26 +30,28 @@ class ActiveSet:
             square = column @ column
             best = column @ target / square if square else 0.0
             return np.minimum(np.maximum(best, self._lower), self._upper)
-        lengths = np.sqrt((matrix * matrix).sum(axis=0)) + np.finfo(float).tiny
         remainder = target - matrix @ self._origin if self._has_origin else target
         try:
-            steps, _ = nnls(matrix @ self._directions, remainder)
+            steps, _ = nnls(matrix.dot(self._directions), remainder)
         except (RuntimeError, ValueError):
             return None
-        best = self._origin + self._directions @ steps
+        best = self._directions.dot(steps)
+        if self._has_origin:
+            best += self._origin
         if self._has_far_bounds and ((best < self._lower) | (best > self._upper)).any():
-            best = self._solve_in_box(matrix, target, lengths)
-        descent = (target - matrix @ best) @ matrix / lengths
+            best = self._solve_in_box(matrix, target)
+        descent = (target - matrix.dot(best)).dot(matrix)
         # A coefficient is not optimal if it has room to move in its direction of descent.
-        has_room = np.where(descent > 0, best < self._upper, best > self._lower)
-        violation = descent * has_room
-        size = target @ target + remainder @ remainder
-        return best if violation @ violation <= KKT_TOLERANCE**2 * size else None
+        violation = descent * (best != np.where(descent > 0.0, self._upper, self._lower))
+        squares = np.einsum("ij,ij->j", matrix, matrix) + _TINY
+        size = target.dot(target) + (remainder.dot(remainder) if self._has_origin else 0.0)
+        return best if violation.dot(violation / squares) <= KKT_TOLERANCE**2 * size else None
 
-    def _solve_in_box(self, matrix: Floats, target: Floats, lengths: Floats) -> Floats:
+    def _solve_in_box(self, matrix: Floats, target: Floats) -> Floats:
         # BVLS has absolute tolerances, so it gets a problem without units.
         size = float(np.linalg.norm(target)) or 1.0
-        units = size / np.where(lengths > np.finfo(float).tiny, lengths, size)
+        lengths = np.linalg.norm(matrix, axis=0)
+        units = size / np.where(lengths > _TINY, lengths, size)
         bounds = (self._lower / units, self._upper / units)
         found = lsq_linear(matrix * (units / size), target / size, bounds, "bvls", tol=1e-14)
         on_bounds = [found.active_mask < 0, found.active_mask > 0]

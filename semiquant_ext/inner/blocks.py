@@ -28,6 +28,8 @@ class Block:
     one_scale: bool
     """Whether a single inner noise scale divides all terms, and so leaves the optimum alone."""
     use_barrier: bool
+    unweighted: bool = False
+    """Whether that scale cancels altogether, as in a plain Gaussian problem."""
     held: Bools | None = None
     """Which of the curve's coefficients are not inner, if any."""
     reversible: Bools | None = None

@@ -141,13 +141,16 @@ class DirectSolver:
         workspace: Floats,
         outputs: Outputs,
     ) -> tuple[Floats, Floats]:
-        scales = noise[block.rows]
-        design, target = design / scales[:, None], target / scales
+        if not block.unweighted:
+            scales = noise[block.rows]
+            design, target = design / scales[:, None], target / scales
         if block.curve is None:
             return design, target
         curve = self.likelihood.curves[block.curve]
         if (penalty := outputs.placements[block.curve].penalty) is not None:
-            design = np.concatenate([design, curve.penalty_factor(scales) ** 0.5 * penalty])
+            if not block.unweighted:
+                penalty = curve.penalty_factor(scales) ** 0.5 * penalty
+            design = np.concatenate([design, penalty])
             target = np.concatenate([target, np.zeros(len(penalty))])
         if (held := block.held) is None:
             return design, target

@@ -36,7 +36,7 @@ class _Stack:
         count = sum(len(f.arguments) for f in formulas)
         # After the arguments come a spare entry, for rows with few variables, and the mean.
         self.shape = (count + 2, copies, len(rows))
-        index = np.arange(np.prod(self.shape)).reshape(self.shape)
+        index: Ints = np.arange(np.prod(self.shape)).reshape(self.shape)
         self.variables = np.take_along_axis(index, positions[:, None, :], axis=0)
         index, repeated = index.reshape(count + 2, -1), np.tile(rows, copies)
         stacked, first = [], 0

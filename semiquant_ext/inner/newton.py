@@ -164,16 +164,16 @@ class _Problem:
             gradient = self.transposed @ now.gradient.ravel()
             gradient += (self.bends + self.penalty @ x) @ self.penalty
             # A group that is done has no room to move.
-            room = [np.where(done[group], 0.0, bound - x) for bound in (lower, upper)]
-            step, concave = bounded_step(self._assemble(now.hessian), gradient, *room, group)
+            down, up = (np.where(done[group], 0.0, bound - x) for bound in (lower, upper))
+            step, concave = bounded_step(self._assemble(now.hessian), gradient, down, up, group)
             if concave.any():
                 if information is None:
                     information = self.local.information(self.arguments, self._variables(x))
-                only = [np.where(concave, side, 0.0) for side in room]
-                step += bounded_step(self._assemble(information), gradient, *only, group)[0]
+                low, high = (np.where(concave, room, 0.0) for room in (down, up))
+                step += bounded_step(self._assemble(information), gradient, low, high, group)[0]
             gain = -scatter(group, gradient * step, self.n_groups)
             step *= length[group]
-            trial = np.select([step <= room[0], step >= room[1]], [lower, upper], x + step)
+            trial = np.select([step <= down, step >= up], [lower, upper], x + step)
             trial = np.where(step == 0, x, trial)
             trial_values, there = self._expand(trial, units)
             # Near the optimum the gain drowns in the value's rounding, and the step is still good.

@@ -4,6 +4,7 @@ Parameters that share rows form a component. One that the direct solver can take
 Any other goes to Newton's method if it is smooth. Otherwise the direct solver takes what it can.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -191,7 +192,7 @@ class _Planner:
     ) -> list[Block]:
         likelihood, inner = self.likelihood, admission.inner
         # On a log scale, the residual of a factor e is 1 / log(base).
-        rates = likelihood.errors(likelihood.readings * np.e)
+        rates = likelihood.errors(likelihood.readings * math.e)
 
         def block(rows: Ints, slots: Ints, number: int | None, columns: Ints | None) -> Block:
             scale, held, reversible = scales.scale[rows], None, None
@@ -207,6 +208,7 @@ class _Planner:
                 absolute=(admission.power[rows] == 1) & (not rough),
                 one_scale=bool(one_scale),
                 use_barrier=use_barrier,
+                unweighted=bool(one_scale and not rough and admission.power[rows[0]] == 2),
                 held=held,
                 reversible=reversible,
                 log_rates=None if rough or admission.additive[rows[0]] else rates[rows],

@@ -1,6 +1,7 @@
 """A step that lowers a quadratic model within bounds, for many independent groups at once."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +10,7 @@ from scipy.sparse.linalg import splu
 
 from semiquant_ext.arrays import Bools, Floats, Ints
 
-Matrix = Floats | sparse.csr_array
+Matrix: TypeAlias = Floats | sparse.csr_array
 
 # Relative to a unit diagonal. The ridge gives a direction that no reading sees a step of 0, and
 # the clamp holds a variable still without changing the matrix's shape.

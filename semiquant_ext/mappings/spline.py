@@ -94,7 +94,7 @@ class Spline(Mapping):
                 )
 
     def candidates(self) -> list[Mapping]:
-        weights = 10 ** np.arange(-6, 2.1, 0.5) if self.smoothing == "auto" else []
+        weights = 10 ** np.arange(-6, 2.1, 0.5) if self.smoothing == "auto" else np.empty(0)
         return [replace(self, smoothing=float(f"{weight:.2g}")) for weight in weights]
 
     def prepare(self, readings: Floats) -> Basis:

@@ -79,9 +79,13 @@ class NegativeBinomial(Noise):
         self, bounds: Floats, sides: Floats, mean: Floats, parameters: Parameters
     ) -> Floats:
         mean, size = _mean_and_size(mean, parameters)
-        below = sides > 0
-        a, b = np.where(below, size, bounds + 1), np.where(below, bounds + 1, size)
-        return log_betainc(a, b, np.where(below, size, mean) / (size + mean))
+        # In terms of the share that is small near the Poisson limit, and so keeps its digits.
+        a, b, share, below = np.broadcast_arrays(bounds + 1, size, mean / (size + mean), sides > 0)
+        logs = log_betainc(a, b, share)
+        logs[below] = np.log(special.betaincc(a[below], b[below], share[below]))
+        if (far := below & (logs < -600)).any():
+            logs[far] = log_betainc(b[far], a[far], 1 - share[far])
+        return logs
 
     def log_tail_slopes(
         self, bounds: Floats, sides: Floats, mean: Floats, parameters: Parameters, log_tail: Floats
@@ -89,7 +93,9 @@ class NegativeBinomial(Noise):
         size = 1 / parameters[0]
         hazard = np.exp(-self.value(bounds, mean, parameters) - log_tail)
         by_dispersion = slope_by_shape(
-            lambda dispersion: self.log_tail(bounds, sides, mean, [dispersion]), parameters[0]
+            lambda dispersion: self.log_tail(bounds, sides, mean, [dispersion]),
+            parameters[0],
+            1 / (mean + 1),
         )
         return [-sides * hazard * (size + bounds) / (size + mean), by_dispersion]
 
@@ -102,7 +108,9 @@ class _ByMedian(Recentred):
     def _slopes(self, mean: Floats, scale: Floats) -> Slopes:
         return Slopes(
             slope_by_shape(lambda next_count: _mean_of_median(next_count, scale), mean + 1),
-            slope_by_shape(lambda dispersion: _mean_of_median(mean + 1, dispersion), scale),
+            slope_by_shape(
+                lambda dispersion: _mean_of_median(mean + 1, dispersion), scale, 1 / (mean + 1)
+            ),
         )
 
 

@@ -24,7 +24,12 @@ def log_betainc(a: Floats, b: Floats, x: Floats) -> Floats:
     return logs
 
 
-def slope_by_shape(function: Callable[[Floats], Floats], shape: Floats) -> Floats:
-    """For the incomplete beta function, whose slopes by its positive shapes have no closed form."""
-    step = _STEP * shape
+def slope_by_shape(
+    function: Callable[[Floats], Floats], shape: Floats, reach: Floats | float = 0.0
+) -> Floats:
+    """For the incomplete beta function, whose slopes by its positive shapes have no closed form.
+
+    ``reach`` is the distance over which the function still is smooth as the shape nears 0.
+    """
+    step = np.minimum(_STEP * (shape + reach), shape / 2)
     return (function(shape + step) - function(shape - step)) / (2 * step)

@@ -38,7 +38,7 @@ def observable_frame(problem: Problem) -> pd.DataFrame:
             type(t).__name__.lower() for t in layout.settings.transforms.get(observable.id, ())
         ]
         for word, column in (("censored", measurements.lower), ("standards", measurements.amount)):
-            if count := np.count_nonzero(~np.isnan(column[rows])):
+            if count := int((~np.isnan(column[rows])).sum()):
                 remarks.append(f"{count} {word}")
         data_type = ", ".join(["ordinal" if is_ordinal else data_type, *remarks])
         estimated = {slot for slot in in_noise if layout.parameters[slot].estimate}

@@ -63,7 +63,7 @@ class AtCrossing:
             if (position := i + gaps[i] / fall) > after:
                 pairs = zip(self.points[i : i + 2], (-gaps[i + 1], gaps[i]), strict=True)
                 slopes = tuple((point, gap / fall**2) for point, gap in pairs)
-                found.append(Tracked(i) if self.before else Tracked(position, slopes))
+                found.append(Tracked(int(i)) if self.before else Tracked(position, slopes))
         return found if self.every_time else found[:1]
 
 
@@ -116,7 +116,7 @@ class Constraint:
         sign, candidates = 1 if self.enforcement == "always" else -1, [start, end]
         if len(inside := np.arange(int(start.value) + 1, int(np.ceil(end.value)))):
             gaps = values[self.smaller[inside]] - values[self.larger[inside]]
-            candidates.append(Tracked(inside[(sign * gaps).argmax()]))
+            candidates.append(Tracked(int(inside[(sign * gaps).argmax()])))
         return [max((margin(m, m) for m in candidates), key=lambda found: sign * found.value)]
 
 

@@ -74,7 +74,8 @@ class Prior:
             arguments = [math.log(argument) for argument in arguments]
         log_base = math.e if self.has_jacobian else log_base
         self.log_factor = 1 / math.log(log_base) if log_base else 0.0
-        self.kernel, self.arguments, self._scipy = _FAMILIES[name.removeprefix("log-")](*arguments)
+        family = _FAMILIES[name.removeprefix("log-")]
+        self.kernel, self.arguments, self._scipy = family(*map(float, arguments))
 
     def _probabilities(self, lower: float, upper: float) -> Floats:
         bounds = np.array([lower, upper])

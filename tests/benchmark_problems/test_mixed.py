@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+import semiquant_ext as sq
+from benchmark_problems.generate import generate
+from benchmark_problems.mixed import generate_mixed
+from semiquant_ext.examples import locate
+
+
+def test_the_bundled_files_are_those_of_the_generator(tmp_path):
+    for path in generate_mixed(tmp_path).parent.glob("*.[ty]*"):
+        assert path.read_text() == locate("mixed").with_name(path.name).read_text()
+
+
+def test_the_mixed_example_fits(tmp_path):
+    problem = sq.load("mixed")
+    assert (
+        problem.objective.evaluator.layout.outputs
+        == sq.load("m1").objective.evaluator.layout.outputs
+    )
+    truth = problem.objective.nominal
+    start = np.clip(problem.get_reduced_vector(truth) - 0.1, problem.lb, problem.ub)
+    result = sq.fit(problem, startpoints=start, workers=1, out=tmp_path, progress=False)
+    found = problem.objective.explain(result.optimize_result.x[0])
+    assert found.value <= problem.objective.explain(truth).value
+    assert [verdict.holds for verdict in found.constraints] == [True, True]
+    assert found.parameters["k_epo_decay"] == pytest.approx(10 ** truth[0], rel=0.2)
+
+
+@pytest.mark.parametrize(("name", "words"), [("m3", "log10"), ("m4", "noiseParameter2_Rec * Rec")])
+def test_original_noise(tmp_path, name, words):
+    problem = sq.load(generate(name, tmp_path, original_noise=True))
+    assert words in (tmp_path / "observables.tsv").read_text()
+    assert not problem.objective.evaluator.plan.obstacles

@@ -1,0 +1,61 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import optimize, sparse
+
+import semiquant_ext as sq
+from semiquant_ext.inner.active_set import ActiveSet
+from semiquant_ext.inner.barrier import Barrier
+from semiquant_ext.inner.quadratic import bounded_step
+from tests import chain
+from tests.objective import kinds
+
+
+def bounded_problem(seed):
+    rng = np.random.default_rng(seed)
+    lower, upper = rng.choice([-np.inf, -0.3, 0.0], 4), rng.choice([np.inf, 0.2], 4)
+    return rng.normal(size=(12, 4)), rng.normal(size=12), lower, upper
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 10**6), st.sampled_from([np.asarray, sparse.csr_array]))
+def test_three_solvers_reach_scipy_s_bounded_least_squares(seed, storage):
+    matrix, target, lower, upper = bounded_problem(seed)
+    expected = optimize.lsq_linear(matrix, target, (lower, upper), "bvls").x
+    x, hessian = np.zeros(4), matrix.T @ matrix
+    with np.errstate(all="ignore"):
+        for _ in range(8):
+            gradient = hessian @ x - target @ matrix
+            x += bounded_step(storage(hessian), gradient, lower - x, upper - x, np.zeros(4, int))[0]
+    barrier = Barrier(lower, upper).solve(matrix, target, np.zeros(12, bool))[0]
+    for found in (x, barrier, ActiveSet(lower, upper).solve(matrix, target)):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+def test_a_concave_group_does_not_hold_up_the_others(storage):
+    matrix, room = storage(np.array([[1.0, 2, 0], [2, 1, 0], [0, 0, 2]])), np.full(3, np.inf)
+    with np.errstate(all="ignore"):
+        step, concave = bounded_step(matrix, np.ones(3), -room, room, np.array([0, 0, 1]))
+    assert list(concave) == [True, True, False]
+    np.testing.assert_allclose(step, [0, 0, -0.5])
+
+
+@pytest.mark.parametrize("family", ["student", "log normal", "counts"])
+def test_newton_converges_wherever_the_rates_are(tmp_path, family):
+    rows = chain.measurements(lambda y: 30 * chain.saturating(y), 2).round({"measurement": 0})
+    path = chain.write(tmp_path, kinds.censor(rows), parameters=[chain.marked("sigma", "sigma")])
+    problem = sq.load(path, {"b": "spline"}, noise={"b": kinds.FAMILIES[family][0]})
+    for x in np.random.default_rng(0).uniform(-2, 1.5, (12, 2)):
+        chain.assert_exact_gradient(problem, x, 1e-3)
+
+
+def test_many_gels_with_one_noise_scale(tmp_path):
+    rows = pd.concat(chain.measurements(seed=gel, gel=gel) for gel in range(40))
+    problem = sq.load(
+        chain.spline_problem(tmp_path, rows), {"b": sq.Affine(per="gel")}, noise={"b": "student_t"}
+    )
+    assert problem.dim == 2
+    chain.assert_exact_gradient(problem, problem.objective.nominal)

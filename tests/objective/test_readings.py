@@ -1,0 +1,215 @@
+"""Each kind of reading gives back the rates that made it, and survives in a run folder."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, stats
+
+import semiquant_ext as sq
+from semiquant_ext.objective.coefficient_prior import coefficient_priors
+from semiquant_ext.objective.evaluator import plan_inner
+from tests import chain
+from tests.objective import kinds
+from tests.objective.kinds import AWAY
+
+SIGMA = chain.marked("sigma", "sigma", 0.02)
+QUIET = {"workers": 1, "progress": False}
+
+
+def replicates(mapping=chain.saturating, noise=0.02, count=4, **columns):
+    parts = [chain.measurements(mapping, noise, seed, **columns) for seed in range(count)]
+    return pd.concat(parts, ignore_index=True)
+
+
+def ranked():
+    rows = replicates(lambda y: y, 0.08, 10)
+    ranks = np.digitize(rows["measurement"], [0.2, 0.45, 0.8, 1.3])
+    return rows.assign(measurementType="ordinal", measurementCategory=ranks)
+
+
+def counted():
+    rows = replicates(lambda y: 5 + 400 * y, 0)
+    return rows.assign(measurement=kinds.counts(rows["measurement"], 0.003).rvs(random_state=0))
+
+
+def gels():
+    return pd.concat([replicates(gel="a"), replicates(kinds.convex, gel="b")])
+
+
+def by_series(function):
+    rows = chain.measurements(lambda y: y, 0)
+    made = rows.groupby("simulationConditionId")["measurement"].transform(function)
+    return rows.assign(measurement=made + np.random.default_rng(0).normal(0, 0.005, len(rows)))
+
+
+KINDS = {
+    "censored": (lambda: kinds.censor(replicates()), {"mappings": "spline"}),
+    "ordinal": (ranked, {}),
+    "counts": (counted, {"mappings": "affine", "noise": "negative_binomial"}),
+    "outliers": (replicates, {"mappings": "hill", "noise": sq.StudentT(3)}),
+    "log": (replicates, {"mappings": "spline", "noise": sq.Normal(transformation="log10")}),
+    "falling": (lambda: replicates(kinds.falling), {"mappings": sq.Spline(direction="auto")}),
+    "chosen smoothing": (replicates, {"mappings": sq.Spline(smoothing="auto")}),
+    "formula": (replicates, {"mappings": sq.Formula("a + b * y / (0.8 + y)", ["a", "b"])}),
+    "gels": (gels, {"mappings": sq.Spline(per="gel")}),
+    "peak": (lambda: by_series(lambda y: y / y.max()), {"transforms": ["peak"]}),
+    "standards": (replicates, {"mappings": "spline", "standards": [(0, 1), (0.8, 2.5)]}),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_true_rates_are_recovered_and_the_run_restores(tmp_path, kind, monkeypatch):
+    if kind not in ("censored", "ordinal", "peak", "standards"):
+        monkeypatch.setattr("semiquant_ext.report.outputs.render_page", lambda *_, **__: "")
+    path = chain.write(tmp_path / "problem", KINDS[kind][0](), parameters=[SIGMA])
+    problem = sq.load(path, **{key: {"b": value} for key, value in KINDS[kind][1].items()})
+    start = chain.free_vector(problem, AWAY)
+    result = sq.fit(problem, startpoints=start, out=tmp_path / "run", **QUIET)
+    best = result.optimize_result[0]
+    np.testing.assert_allclose(np.sort(10 ** best.x[:2]), [chain.K2, chain.K1], rtol=0.08)
+    again = sq.load_run(tmp_path / "run").problem
+    assert again.objective(again.get_reduced_vector(best.x)) == best.fval
+    copy = sq.load(sq.simulate(again, tmp_path / "copy", truth=result))
+    found = copy.objective.explain(
+        chain.free_vector(copy, again.objective.explain(best.x).parameters)
+    )
+    assert 0.3 < found.residuals.std() < 2
+
+
+def test_ordinal_value_is_the_ordered_probit_at_its_optimum(tmp_path):
+    rows = ranked()
+    problem = sq.load(chain.write(tmp_path, rows, parameters=[SIGMA]))
+    scores, rank = stats.zscore(chain.true_outputs(rows, **AWAY)), rows["measurementCategory"]
+
+    def stated(p):
+        edges = np.r_[-np.inf, p[1:], np.inf]
+        below = stats.norm.cdf([edges[rank], edges[rank + 1]], scores, p[0])
+        return -np.log(below[1] - below[0]).sum()
+
+    x = chain.free_vector(problem, AWAY)
+    best = optimize.minimize(stated, [0.4, -1, -0.4, 0.3, 1.2], method="SLSQP", tol=1e-12)
+    assert problem.objective(x) == pytest.approx(best.fun, abs=1e-6)
+    assert problem.objective.explain(x).sigma[0] == pytest.approx(best.x[0], rel=1e-4)
+    chain.assert_exact_gradient(problem, x)
+    joint = sq.load(tmp_path / "problem.yaml", hierarchical=False)
+    chain.assert_exact_gradient(joint, chain.free_vector(joint, {"b.precision": 2.0}))
+
+
+def test_perfectly_separated_categories_end_on_the_floor(tmp_path):
+    rows = chain.measurements(measurementType="ordinal")
+    rows["measurementCategory"] = np.digitize(chain.true_outputs(rows), [0.5, 1.0])
+    problem = sq.load(chain.write(tmp_path, rows, parameters=[SIGMA]), {"b": sq.Ordinal(0.1)})
+    found = problem.objective.explain(problem.objective.nominal)
+    assert found.sigma[0] == 0.1
+    np.testing.assert_array_equal(found.categories, rows["measurementCategory"])
+    chain.assert_exact_gradient(problem, chain.free_vector(problem, {}))
+
+
+def test_standards_restore_absolute_units(tmp_path):
+    conditions = [{"conditionId": "low", "dose": "amount"}, {"conditionId": "high", "dose": 2.5}]
+    parameters = [SIGMA, chain.parameter("amount", 3.0)]
+    path = chain.write(tmp_path, replicates(doses=["low"]), None, parameters, conditions)
+    standards = [(y, chain.saturating(y)) for y in np.linspace(0, 1, 9)]
+    problem = sq.load(path, {"b": "spline"}, standards={"b": standards})
+    x = sq.fit(problem, startpoints=problem.objective.nominal, **QUIET).optimize_result.x[0]
+    found = problem.objective.explain(x)
+    assert found.parameters["amount"] == pytest.approx(1.0, rel=0.06)
+    assert found.mappings["b"].invert(chain.saturating(0.4)) == pytest.approx(0.4, rel=0.03)
+
+
+def test_one_instrument_reads_two_observables(tmp_path):
+    rows = pd.concat([chain.measurements(), chain.measurements(seed=1, name="c")])
+    both = chain.write(tmp_path / "2", rows, [chain.observable(), chain.observable("c")], [SIGMA])
+    shared = sq.load(both, dict.fromkeys("bc", sq.Spline(shared="reader"))).objective
+    one = sq.load(chain.spline_problem(tmp_path, rows.assign(observableId="b"))).objective
+    assert shared([0.1, -0.6]) == pytest.approx(one([0.1, -0.6]))
+    with pytest.raises(sq.InputError, match="other settings"):
+        sq.load(both, {"b": sq.Spline(shared="reader"), "c": sq.Affine(shared="reader")})
+
+
+def test_the_data_smooth_a_straight_instrument_more_than_a_bent_one(tmp_path):
+    chosen = []
+    for instrument in (lambda y: 2 * y, lambda y: np.tanh(6 * (y - 0.7))):
+        path = chain.spline_problem(tmp_path, replicates(instrument))
+        problem = sq.load(path, {"b": sq.Spline(smoothing="auto")})
+        fitted = sq.fit(problem, 1, **QUIET).problem.objective.evaluator
+        chosen.append(fitted.layout.settings.mappings["b"].smoothing)
+    assert chosen[0] > 100 * chosen[1]
+
+
+@pytest.mark.parametrize("dof", ["nu", "column", "2 + nu * b"])
+def test_a_second_noise_parameter_is_estimated_by_row_or_a_formula(tmp_path, dof):
+    rows = chain.measurements(column=np.linspace(2, 9, 24))
+    parameters = [SIGMA, *([chain.parameter("nu", 3.0, 1, 50)] if "nu" in dof else [])]
+    path = chain.write(tmp_path, kinds.censor(rows) if dof == "nu" else rows, None, parameters)
+    problem = sq.load(path, {"b": "affine"}, noise={"b": sq.StudentT(dof)})
+    x = chain.free_vector(problem, AWAY)
+    chain.assert_exact_gradient(problem, x)
+    found = problem.objective.explain(x)
+    stated = {"nu": 3.0, "column": rows["column"]}.get(dof, 2 + 3 * found.mean)
+    expected = stats.t.logpdf(rows["measurement"], stated, found.mean, found.sigma)
+    exact = np.isnan(problem.objective.evaluator.layout.study.measurements.lower)
+    np.testing.assert_allclose(found.log_likelihoods[exact], expected[exact])
+
+
+def test_a_restricted_objective_is_that_of_its_rows(tmp_path):
+    rows = replicates(count=2)
+    early = (rows["time"] < 2).to_numpy()
+    whole = sq.load(chain.spline_problem(tmp_path, rows)).objective.evaluator
+    part = sq.load(chain.spline_problem(tmp_path, rows[early])).objective.evaluator
+    restricted, kept = whole.restricted(early)
+    found, expected = (e.at(np.array([0.1, -0.6]), 2) for e in (restricted, part))
+    assert list(kept) == list(np.flatnonzero(early))
+    assert restricted.request.time.max() < 2
+    assert found.value == pytest.approx(expected.value)
+    np.testing.assert_allclose(found.hessian(), expected.hessian())
+    assert whole.restricted(np.arange(len(rows)) < 2) is None
+
+
+def test_outputs_and_their_jacobian_can_be_supplied(tmp_path):
+    evaluator = sq.load(chain.spline_problem(tmp_path)).objective.evaluator
+    own = evaluator.at(x := np.array([0.1, -0.6]), 2)
+    given, jacobian = evaluator.given(x, own.simulation.values), own.simulation.jacobian()
+    # A third column that repeats the first, on its scale.
+    jacobian = np.c_[jacobian, jacobian[:, 0] * np.log(10) * 10 ** x[0]]
+    np.testing.assert_allclose(given.gradient(jacobian), own.gradient()[[0, 1, 0]])
+    np.testing.assert_allclose(given.whitened(jacobian), own.whitened()[:, [0, 1, 0]], atol=1e-9)
+
+
+def test_degrees_of_freedom_priors_and_profiles_of_coefficients(tmp_path):
+    path, x = chain.spline_problem(tmp_path), np.array([0.1, -0.5])
+    line, stiff = (
+        sq.load(path, {"b": mapping}).objective.evaluator.at(x)
+        for mapping in (sq.Affine(), sq.Spline(smoothing=1e6))
+    )
+    assert line.inner_degrees_of_freedom() == pytest.approx(3)
+    assert stiff.inner_degrees_of_freedom() == pytest.approx(3, abs=1e-3)
+    prior, best = coefficient_priors(line)["b"], line.evaluation.workspace
+    assert (np.abs(best[prior.slots] - prior.centre) < prior.deviation / 2).all()
+    plan = plan_inner(line.evaluator.layout, [2, prior.slots[0]])
+    held = line.evaluator.changed(plan=plan).at(np.r_[x, 1.0])
+    errors = chain.measurements()["measurement"] - held.evaluation.signal
+    assert held.evaluation.workspace[prior.slots[0]] == pytest.approx(errors.mean())
+
+
+def test_the_degree_one_spline_gives_the_value_of_pypesto(tmp_path):
+    from pypesto import C
+    from pypesto.hierarchical.semiquantitative import solver
+
+    rows, count, sigma = chain.measurements(), 12, 0.05
+    path = chain.write(tmp_path, rows, [chain.observable(noise=sigma)])
+    problem = sq.load(path, {"b": sq.Spline(count, degree=1, smoothing=0)})
+    outputs = chain.true_outputs(rows, **AWAY)
+    group = {
+        C.N_SPLINE_PARS: count,
+        C.NUM_DATAPOINTS: len(rows),
+        C.DATAPOINTS: rows["measurement"].to_numpy(),
+        C.CURRENT_SIMULATION: outputs,
+        C.MIN_DATAPOINT: rows["measurement"].min(),
+        C.MAX_DATAPOINT: rows["measurement"].max(),
+        C.OPTIMIZE_NOISE: False,
+        C.INNER_NOISE_PARS: sigma,
+    }
+    knots = [type("Knot", (), {"value": 0.1})() for _ in range(count)]
+    theirs = solver.SemiquantInnerSolver()._optimize_spline(knots, group)["fun"]
+    assert problem.objective(chain.free_vector(problem, AWAY)) == pytest.approx(theirs, abs=1e-4)
