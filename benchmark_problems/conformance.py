@@ -60,7 +60,7 @@ def collection_cases(collection: Path) -> list[Case]:
 def gradient_error(problem: pypesto.Problem) -> float:
     """The largest relative error, a little off the nominal point, where the gradient may vanish."""
     x = problem.get_reduced_vector(problem.objective.nominal)
-    x = x * np.random.default_rng(0).uniform(0.98, 1.02, len(x))
+    x = x * np.random.default_rng(0).uniform(0.97, 0.99, len(x))
     return float(gradient_frame(problem, x)["error"].to_numpy().max(initial=0)) if len(x) else 0.0
 
 

@@ -22,6 +22,9 @@ from semiquant_ext.tables.study import Experiment, Study
 if TYPE_CHECKING:
     from semiquant_ext.simulation.runner import Outcome, Runner
 
+ADJOINT_COLUMNS = 15
+"""About as many forward sensitivities as take the time of one adjoint."""
+
 # libSBML, SymPy's caches and AMICI's importer are not made for threads.
 _preparing = threading.RLock()
 
@@ -55,6 +58,12 @@ class AmiciSimulator:
         with _preparing:
             equations = read_equations(self._recipe.sbml)
             return obstacle(equations, self._recipe.version, self._experiments[experiment])
+
+    def prefers_adjoint(self, request: Request) -> bool:
+        """Whether a gradient alone comes sooner from an adjoint than from forward derivatives."""
+        stages = self._runner(request).stages
+        # An adjoint costs the same for any number of columns, but restarts at each time.
+        return sum(len(s.plist) - ADJOINT_COLUMNS - len(s.times) / 2 for s in stages) > 0
 
     def simulate(
         self, request: Request, parameters: Floats, derivatives: Derivatives = "none"

@@ -22,6 +22,7 @@ from semiquant_ext.simulation.solvers import Method, Solvers
 from semiquant_ext.simulation.stages import Stage, Status
 
 NOISE_SCALE = 2.0**160
+_NO_FAILURE = (bindings.AMICI_SUCCESS, bindings.AMICI_NOT_RUN)
 _POINTERS = ctypes.c_size_t * 2
 
 
@@ -39,29 +40,27 @@ class Outcome:
 class Batch:
     """Stages that do not wait for each other and need the same solver."""
 
-    def __init__(self, stages: list[Stage], method: Method, solver: Any, threads: int) -> None:
-        self.stages, self.method, self._solver, self._threads = stages, method, solver, threads
+    def __init__(self, stages: list[Stage], method: Method, solvers: Solvers, threads: int) -> None:
+        self.stages, self.method, self._threads = stages, method, threads
         self.data = [_make_data(stage, method.derivatives) for stage in stages]
-        self._inputs = (
-            solver.get(),
-            bindings.ExpDataPtrVector(self.data),
-            stages[0].model.amici.get(),
-        )
+        self._solvers = solvers.attempts(method)
+        self._inputs = bindings.ExpDataPtrVector(self.data), solvers.model.amici.get()
 
     def run(self) -> list[Any]:
-        # This copies solver and model for each stage, so no run sees an earlier one.
-        results = bindings.run_simulations(*self._inputs, True, self._threads)
-        for result in results:
-            if result.status not in (bindings.AMICI_SUCCESS, bindings.AMICI_NOT_RUN):
-                raise SimulationError(_failure(result))
-        return results
+        for solver in self._solvers:
+            # This copies solver and model for each stage, so no run sees an earlier one.
+            results = bindings.run_simulations(solver.get(), *self._inputs, True, self._threads)
+            failed = [r for r in results if r.status not in _NO_FAILURE]
+            if not failed:
+                return results
+        raise SimulationError(_failure(failed[0]))
 
 
 class Runner:
     """Holds AMICI's inputs for one request, and overwrites them: one thread may use it."""
 
     def __init__(self, stages: list[Stage], solvers: Solvers, n_probes: int, threads: int) -> None:
-        self._stages, self._solvers = stages, solvers
+        self.stages, self._solvers = stages, solvers
         self._n_probes, self._threads = n_probes, threads
         self._differenced = {
             stage: Differences(stage, solvers, n_probes)
@@ -100,10 +99,10 @@ class Runner:
 
     def _make_batches(self, mode: Derivatives) -> list[Batch]:
         groups: dict[tuple[int, Method], list[Stage]] = defaultdict(list)
-        for stage in self._stages:
+        for stage in self.stages:
             groups[stage.depth, self._solvers.method(stage, mode)].append(stage)
         return [
-            Batch(stages, method, self._solvers.make(method), self._threads)
+            Batch(stages, method, self._solvers, self._threads)
             for (_, method), stages in sorted(groups.items())
         ]
 
@@ -114,7 +113,7 @@ class Differences:
     def __init__(self, stage: Stage, solvers: Solvers, n_probes: int) -> None:
         rtol = np.clip(solvers.accuracy.rtol / 100, 1e-12, 1e-7)
         accuracy = replace(solvers.accuracy, rtol=rtol, atol=min(solvers.accuracy.atol, rtol / 1e3))
-        self._stage, self._step = stage, 10 * np.sqrt(rtol)
+        self._stage, self._step = stage, np.cbrt(rtol)
         self._settings = replace(solvers, accuracy=accuracy), n_probes, 1
 
     @cached_property

@@ -9,6 +9,8 @@ from semiquant_ext.simulation.protocol import Accuracy, Derivatives
 from semiquant_ext.simulation.sizes import Sizes
 from semiquant_ext.simulation.stages import Stage
 
+ADJOINT_STEPS = (2_000, 16_000)
+"""An adjoint allocates room for every step that it is allowed, so it first tries with fewer."""
 LEAST_BACKWARD_ATOL = 1e-12
 STEADY_FACTOR = 100.0
 """A rate of change is noisier than a state, so its tolerance is this much wider, as in AMICI."""
@@ -35,14 +37,20 @@ class Solvers:
             derivatives = "forward"
         return Method(derivatives, stage.with_states)
 
-    def make(self, method: Method) -> Any:
+    def attempts(self, method: Method) -> list[Any]:
+        """The solvers to try, in turn."""
+        most = self.accuracy.max_steps
+        fewer = [n for n in ADJOINT_STEPS if n < most] if method.derivatives == "adjoint" else []
+        return [self._make(method, steps) for steps in [*fewer, most]]
+
+    def _make(self, method: Method, steps: int) -> Any:
         from amici._installation import amici as bindings
 
         solver, accuracy = self.model.amici.create_solver(), self.accuracy
         scale = self.sizes.scale if accuracy.scaled else 1.0
         solver.set_relative_tolerance(accuracy.rtol)
         solver.set_absolute_tolerance(accuracy.atol * scale)
-        solver.set_max_steps(accuracy.max_steps)
+        solver.set_max_steps(steps)
         solver.set_sensitivity_method(getattr(bindings.SensitivityMethod, method.derivatives))
         if method.derivatives != "none":
             solver.set_sensitivity_order(bindings.SensitivityOrder.first)
@@ -70,6 +78,7 @@ class Solvers:
     def _set_backward_tolerances(self, solver: Any) -> None:
         """The weighted outputs are of size one, so the adjoint of a state is its inverse."""
         atol = max(self.accuracy.sensitivity_atol, LEAST_BACKWARD_ATOL)
+        solver.set_max_steps_backward_problem(100 * self.accuracy.max_steps)
         solver.set_relative_tolerance_b(self.accuracy.sensitivity_rtol)
         solver.set_absolute_tolerance_b(atol / self.sizes.states.max(initial=self.sizes.scale))
         solver.set_relative_tolerance_quadratures(self.accuracy.sensitivity_rtol)

@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import semiquant_ext as sq
 from semiquant_ext.errors import InputError
 from semiquant_ext.simulation.protocol import Accuracy, Request, SimulationError
-from tests.simulation.models import INF, LINEAR, assert_close, linear_answer
+from tests.simulation.models import INF, LINEAR, assert_close, linear_answer, to_sbml
+from tests.tables.problems import V1, tsv, write
 
 TIMES = [0, 0.5, 2, 3, 7]
 SOAK = (-INF, {"dose": "bolus"})
@@ -81,9 +83,9 @@ def test_answers_depend_on_neither_threads_nor_earlier_calls(scan, mode):
 
 def test_a_dose_scan_shares_its_pre_equilibration_and_integrates_only_what_it_uses(scan):
     problem, simulator = scan
-    stages = simulator._runner(problem.request(TIMES, range(4)))._stages
+    stages = simulator._runner(problem.request(TIMES, range(4))).stages
     assert sum(stage.parent is None for stage in stages) == 1
-    (plain,) = simulator._runner(problem.request(TIMES, [4]))._stages
+    (plain,) = simulator._runner(problem.request(TIMES, [4])).stages
     assert len(plain.plist) == len(problem.parameters) - 1
     assert list(problem.parameters).index("bolus") not in plain.positions
 
@@ -131,6 +133,48 @@ def test_a_failure_is_an_error_and_the_next_call_works(scan, capfd, mode, k, ste
     assert capfd.readouterr() == ("", "")
     simulation = simulator.simulate(problem.request(TIMES, [4]), problem.values, "forward")
     assert_close(simulation, linear_answer(problem, TIMES, [4]))
+
+
+def test_an_adjoint_takes_more_steps_where_it_needs_them(scan, monkeypatch):
+    monkeypatch.setattr("semiquant_ext.simulation.solvers.ADJOINT_STEPS", (5,))
+    problem, simulator = scan
+    values, jacobian = linear_answer(problem, TIMES, [4])
+    simulation = simulator.simulate(problem.request(TIMES, [4]), problem.values, "adjoint")
+    np.testing.assert_allclose(simulation.pull_back(values), values @ jacobian, atol=1e-4)
+
+
+def test_an_adjoint_is_preferred_for_many_columns_and_few_times(scan, monkeypatch):
+    problem, simulator = scan
+    assert not simulator.prefers_adjoint(problem.request([1], [4]))
+    monkeypatch.setattr("semiquant_ext.simulation.amici_simulator.ADJOINT_COLUMNS", 3)
+    assert simulator.prefers_adjoint(problem.request([1], [4]))
+    assert not simulator.prefers_adjoint(problem.request(range(20), [4]))
+
+
+def test_a_v1_condition_inherits_states_but_no_constants(tmp_path):
+    rows = [f"{name}|log10|0.01|100|{value}|1" for name, value in LINEAR.parameters.items()]
+    files = V1 | {
+        "model.xml": to_sbml(LINEAR.model),
+        "parameters.tsv": tsv(
+            "parameterId|parameterScale|lowerBound|upperBound|nominalValue|estimate", *rows
+        ),
+        "observables.tsv": tsv(
+            "observableId|observableFormula|noiseFormula", *(f"o{n}|{n}|1" for n in LINEAR.outputs)
+        ),
+        "conditions.tsv": tsv("conditionId|dose|x", "soak|bolus|", "rinse||", "reset|2|bolus"),
+        "measurements.tsv": tsv(
+            "observableId|preequilibrationConditionId|simulationConditionId|time|measurement",
+            *(f"o{n}|soak|{c}|1|0" for c in ("rinse", "reset") for n in LINEAR.outputs),
+        ),
+    }
+    objective = sq.load(write(tmp_path, files)).objective
+    value, gradient = objective(np.log10(LINEAR.values), sensi_orders=(0, 1))
+    same = LINEAR.having(
+        rinse=[SOAK, (0, {"dose": 0})], reset=[SOAK, (0, {"dose": 2, "x": "bolus"})]
+    )
+    values, jacobian = linear_answer(same, [1], [0, 1])
+    assert value == pytest.approx(values @ values / 2 + 3 * np.log(2 * np.pi), rel=1e-5)
+    np.testing.assert_allclose(gradient, values @ jacobian * LINEAR.values * np.log(10), atol=1e-3)
 
 
 def test_a_time_before_the_start_is_refused(scan):

@@ -23,7 +23,7 @@ def test_derivatives_are_exact_across_switches(tmp_path, index, name):
     weights = np.random.default_rng(0).normal(size=len(request.time))
     gradient = simulator.simulate(request, SWITCHES.values, "adjoint").pull_back(weights)
     np.testing.assert_allclose(gradient, weights @ expected[1], atol=1e-3)
-    (stage,) = simulator._runner(request)._stages
+    (stage,) = simulator._runner(request).stages
     assert stage.by_differences == (name in ("chained", "together"))
 
 
