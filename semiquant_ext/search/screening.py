@@ -10,13 +10,8 @@ from semiquant_ext.objective.evaluator import EvaluationError, Point
 from semiquant_ext.search.space import Space
 from semiquant_ext.search.walk import Effort
 
-_FEWEST_POINTS, _MOST_POINTS = 16, 60
-_MOST_BLOCKS = 10
-
-
-def block_size(space: Space) -> int:
-    """Two points for each parameter, since the cost of a descent grows with them too."""
-    return min(max(2 * len(space.evaluator.columns), _FEWEST_POINTS), _MOST_POINTS)
+_BLOCK = 60
+_MOST_BLOCKS = 5
 
 
 def random_positions(space: Space, generator: np.random.Generator) -> Iterator[Floats]:
@@ -24,7 +19,7 @@ def random_positions(space: Space, generator: np.random.Generator) -> Iterator[F
     columns = space.evaluator.columns
     hypercube = qmc.LatinHypercube(len(columns), rng=generator)
     while True:
-        for x in space.sampler.draw(hypercube.random(block_size(space))):
+        for x in space.sampler.draw(hypercube.random(_BLOCK)):
             yield space.sampler.complete(x)[columns]
 
 
@@ -35,20 +30,20 @@ def screen(
     good_enough: Callable[[Point], bool],
 ) -> Point:
     """The best point of the first block that has one. Raises ``EvaluationError`` without any."""
-    size, best = block_size(space), None
+    best = None
     for count, position in enumerate(random_positions(space, generator), 1):
         effort.values += 1
         try:
             point = space.at(position)
         except EvaluationError:
-            if best is None and count == _MOST_BLOCKS * size:
+            if best is None and count == _MOST_BLOCKS * _BLOCK:
                 raise
         else:
             if best is None or point.value < best.value:
                 best = point
                 if good_enough(best):
                     break
-        if best is not None and count % size == 0:
+        if best is not None and count % _BLOCK == 0:
             break
     assert best is not None
     return best

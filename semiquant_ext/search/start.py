@@ -5,6 +5,7 @@ too little to matter to the confidence region. Every reported value is computed 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,7 +18,7 @@ from semiquant_ext.runs.records import Record
 from semiquant_ext.search.accuracies import Spaces
 from semiquant_ext.search.confidence import confidence_margin
 from semiquant_ext.search.descent import Descent, Patience, Pull
-from semiquant_ext.search.misfit import MisfitTest
+from semiquant_ext.search.goodness import GoodFit
 from semiquant_ext.search.oscillation import Seeker
 from semiquant_ext.search.screening import screen
 from semiquant_ext.search.settings import DEFAULT, Choice, SearchSettings
@@ -36,7 +37,7 @@ from semiquant_ext.search.walk import (
 _PLAIN_PERIOD = 4
 # Per squared decade: a normal prior with a standard deviation of 1.3 decades.
 _PULL_WEIGHT = 0.6
-# A start ends when three steps gain less than this share of the confidence region's depth.
+# A start ends when four steps gain less than this share of the confidence region's depth.
 _IRRELEVANT_SHARE = 1 / 20
 _ROUGH_TOLERANCE = 1e-4
 
@@ -53,7 +54,7 @@ class Searcher:
     def prepare(self) -> None:
         """Compile and load the model, so that workers inherit it."""
         self.objective.evaluator.simulator.prepare()
-        _ = self._spaces, self._misfits, self._rhythm
+        _ = self._spaces, self._fits, self._rhythm
 
     def start(self, given: Floats, number: int) -> Record:
         """``given`` holds full outer vectors for the first starts, which are taken as they are."""
@@ -75,10 +76,7 @@ class Searcher:
         try:
             landing = self._roughly(from_given if number < len(given) else from_random)
             if number >= len(given) and self.settings.polishes_leaders_only:
-                rough = self._record(landing, effort)
-                # Readings can be more precise than a loose integration.
-                if abs(rough["fval"] - landing.point.value) < self._irrelevant:
-                    return record | rough | {"rough": True}
+                return record | self._rough_record(landing, effort) | {"rough": True}
             if landing.status != ITERATION_LIMIT:
                 x = self._public_vector(landing.point)
                 landing = self._optimize(self.settings.optimizer, x, effort, generator)
@@ -100,11 +98,8 @@ class Searcher:
         return Spaces.of(self.objective, self.region)
 
     @cached_property
-    def _misfits(self) -> MisfitTest:
-        return MisfitTest(self.objective.evaluator.layout.study.measurements)
-
-    def _fits(self, point: Point) -> bool:
-        return not self._misfits(point)
+    def _fits(self) -> GoodFit:
+        return GoodFit(self.objective.evaluator.layout.study.measurements)
 
     @cached_property
     def _rhythm(self) -> Rhythm | None:
@@ -132,11 +127,11 @@ class Searcher:
         if self.settings.optimizer != DEFAULT or not len(space.evaluator.columns):
             return Landing(point, OPTIMUM)
         limits = Limits(_ROUGH_TOLERANCE, self.settings.limits.max_iterations)
-        descent = Descent(limits, Patience(3, self._irrelevant, NEAR_OPTIMUM))
+        descent = Descent(limits, Patience(4, self._irrelevant, NEAR_OPTIMUM))
         if self.objective.options["sensitivities"] == "adjoint":
             descent = Descent(limits, Patience(15, self._irrelevant, NEAR_OPTIMUM), "bfgs")
-        if pulled and self._misfits(point):
-            patience = replace(descent.patience, gain=2 * self._irrelevant)
+        if pulled and not self._fits(point):
+            patience = Patience(descent.patience.window // 2, 2 * self._irrelevant)
             first = replace(descent, patience=patience, pull=_pull(space), good_enough=self._fits)
             if (landing := first(space, point, effort)).status == ITERATION_LIMIT:
                 return landing
@@ -161,6 +156,15 @@ class Searcher:
     def _public_vector(self, point: Point) -> Floats:
         public = self.objective.evaluator
         return public.scales.from_linear(self._spaces.fine.values(point)[public.outer])
+
+    def _rough_record(self, landing: Landing, effort: Effort) -> Record:
+        record, fine = self._record(landing, effort), self._spaces.fine
+        # The readings, or a spline that stretches a small change, can ask for more precision.
+        if abs(record["fval"] - landing.point.value) > self._irrelevant:
+            with suppress(EvaluationError):
+                landing = self._descend(fine, self._point(fine, record["x"]), effort, pulled=False)
+                return self._record(landing, effort)
+        return record
 
     def _record(self, landing: Landing, effort: Effort) -> Record:
         """The result in the terms of the user's own objective."""
