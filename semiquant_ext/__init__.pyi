@@ -36,6 +36,7 @@ from .registry import register_noise as register_noise
 from .registry import register_simulator as register_simulator
 from .registry import register_transform as register_transform
 from .report import plots as plots
+from .search.results import continuity_defects as continuity_defects
 from .simulation.protocol import Accuracy as Accuracy
 from .simulation.protocol import SimulationError as SimulationError
 from .tables.formula_mapping import Formula as Formula

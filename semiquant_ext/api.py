@@ -118,6 +118,8 @@ def fit(
     refine: Choice | None = None,
     tolerance: float | None = None,
     max_iterations: int | None = None,
+    segments: int | None = None,
+    knots: str | Sequence[float] | None = None,
     max_time: float | None = None,
     start_timeout: float | None = None,
     scheduler: Any = None,
@@ -146,14 +148,17 @@ def fit(
         An earlier run's folder or result. Its best distinct fits, up to 10, are the first starts.
         The problem may have been edited since: parameters are matched by id.
     optimizer
-        ``"fides"``, ``"trf"``, ``"gntr"``, ``"lbfgs"``, ``"powell"``, ``"cmaes"``, ``"ms"``, or any
-        of pyPESTO's optimisers.
+        ``"fides"``, ``"trf"``, ``"gntr"``, ``"lbfgs"``, ``"powell"``, ``"cmaes"``, ``"ms"``
+        (multiple shooting), ``"horizon"`` (early readings first), or any pyPESTO optimiser.
     refine
         A second optimiser, which goes on from the best fit. It gets a quarter of ``max_time``.
     tolerance, max_iterations
         An optimiser ends when a step lowers the objective by less than ``tolerance`` (1e-6), or
         after so many iterations (1000). With fides and neither of them, only the leading starts
         go that far: the others end when their gains no longer matter statistically.
+    segments, knots
+        For multiple shooting: the number of segments (4), and whether they span equal ``"time"``
+        or equal numbers of ``"readings"``. Or the times of the knots.
     max_time
         Seconds after which the run ends with the starts that have finished.
     start_timeout
@@ -176,7 +181,7 @@ def fit(
     given = checked_starts(problem, problem.x_guesses_full if startpoints is None else startpoints)
     count = n_starts or (DEFAULT_STARTS if startpoints is None else len(given))
     count = whole_number("The number of startpoints", count, 1, MAX_STARTS)
-    search = SearchSettings(optimizer, refine, tolerance, max_iterations)
+    search = SearchSettings(optimizer, refine, tolerance, max_iterations, segments, knots)
     search.check(problem.objective)
     name = search.identity()["optimizer"]
 

@@ -28,7 +28,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--optimizer",
         default="fides",
         metavar="NAME",
-        help="fides (default), trf, gntr, lbfgs, powell, cmaes or ms (multiple shooting)",
+        help="fides (default), trf, gntr, lbfgs, powell, cmaes, ms (multiple shooting) or "
+        "horizon (early readings first)",
     )
     parser.add_argument(
         "--refine",
@@ -46,7 +47,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--max-iterations", type=int, metavar="N", help="of one optimiser's run (default: 1000)"
     )
+    parser.add_argument("--segments", type=int, metavar="N", help="for ms: how many (default: 4)")
+    parser.add_argument(
+        "--knots",
+        type=_knots,
+        metavar="WHERE",
+        help="for ms: time (equal spans, the default), readings (equal numbers), or times: 2,5,7.5",
+    )
     add_running_arguments(parser)
+
+
+def _knots(text: str) -> str | list[str]:
+    return text if text.strip().isalpha() else text.replace(",", " ").split()
 
 
 def run(options: Namespace) -> None:
@@ -62,6 +74,8 @@ def run(options: Namespace) -> None:
         refine=options.refine,
         tolerance=options.tolerance,
         max_iterations=options.max_iterations,
+        segments=options.segments,
+        knots=options.knots,
         **running_options(options),
     )
     print_outcome(out)

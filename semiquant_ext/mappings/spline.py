@@ -23,7 +23,7 @@ from semiquant_ext.mappings.base import DIRECTIONS, Basis, Mapping
 from semiquant_ext.options import choice, flag, real_number, whole_number
 
 MAX_COEFFICIENTS = 500
-DEFAULT_SMOOTHING = 1e-4
+DEFAULT_SMOOTHING = 3e-4
 # With both ends known, the second counts as this many readings. The bounds then stay a box.
 _PIN = 1e6
 

@@ -13,6 +13,7 @@ from semiquant_ext.report.frames import (
 from semiquant_ext.report.page import render_page
 from semiquant_ext.report.summary import summarise
 from semiquant_ext.runs.folder import RunFolder
+from semiquant_ext.search.results import continuity_defects
 
 
 def write_outputs(folder: RunFolder, result: pypesto.Result) -> None:
@@ -24,6 +25,8 @@ def write_outputs(folder: RunFolder, result: pypesto.Result) -> None:
         folder.write_table("mappings.tsv", mapping_frame(best))
         if best.constraints:
             folder.write_table("constraints.tsv", constraint_frame(best))
+    if len(defects := continuity_defects(result)):
+        folder.write_table("continuity_defects.tsv", defects)
     with folder.writing("result.h5") as path:
         write_result(result, str(path), overwrite=True, optimize=True)
     folder.write_json("summary.json", summarise(result, best, unfinished))

@@ -8,9 +8,9 @@ from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.search.space import Region, Space
 from semiquant_ext.simulation.protocol import Accuracy
 
-_ROUGH_VALUES = Accuracy(1e-5, 1e-10)
-_ROUGH_GUIDE = Accuracy(1e-4, 1e-8, 1e-2, 1e-4)
-_FINE_GUIDE = Accuracy(1e-6, 1e-12, 1e-4, 1e-8)
+_ROUGH_VALUES = Accuracy(1e-5, 1e-8)
+_ROUGH_GUIDE = Accuracy(1e-3, 1e-5, 1e-2, 1e-3)
+_FINE_GUIDE = Accuracy(1e-6, 1e-9, 1e-4, 1e-6)
 # A course that the readings resolve needs no more steps than this, and a hopeless point fails soon.
 _STEPS, _STEPS_PER_TIME = 2000, 50
 
@@ -35,6 +35,8 @@ class Spaces:
 
 
 def _looser(own: Accuracy, ours: Accuracy, max_steps: int) -> Accuracy:
-    names = [field.name for field in fields(own) if field.name.endswith("tol")]
+    # Our absolute tolerances are multiples of the model's size. The user's may be in its units.
+    kind = "tol" if own.scaled else "rtol"
+    names = [field.name for field in fields(own) if field.name.endswith(kind)]
     tolerances = {name: max(getattr(own, name), getattr(ours, name)) for name in names}
     return replace(own, **tolerances, max_steps=max_steps)

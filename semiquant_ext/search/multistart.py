@@ -66,6 +66,9 @@ def _through_stages(
         points = {number: fitted[number]["x"] for number in choose(fitted)}
         later = go_on(stage, points)
         outcomes = outcomes | {n: _joined(outcomes[n], later[n]) for n in points.keys() & later}
+        # A polish that the clock has cut short may yet change which start is the best.
+        if stage == POLISHED and points.keys() - later.keys():
+            break
     return outcomes
 
 

@@ -1,9 +1,11 @@
 """Thin adapters over fides, SciPy, cma and pyPESTO's optimisers.
 
-Each takes a space and a start, and lands on the best point that it has seen.
+Each lands on the best point that it has seen.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,8 @@ from scipy import optimize
 from semiquant_ext.arrays import Floats
 from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.objective.evaluator import EvaluationError, Point
+from semiquant_ext.search.accuracies import Spaces
 from semiquant_ext.search.descent import Curvature, Descent, Patience
-from semiquant_ext.search.space import Space
 from semiquant_ext.search.walk import (
     ITERATION_LIMIT,
     OPTIMUM,
@@ -26,28 +28,58 @@ from semiquant_ext.search.walk import (
     differentiate,
 )
 
-Optimizer = Callable[[Space, Point, Limits, Effort, np.random.Generator], Landing]
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One run of an optimiser. ``start`` is a point of the fine space, and so is the landing."""
+
+    spaces: Spaces
+    start: Point
+    limits: Limits
+    effort: Effort
+    generator: np.random.Generator
+
+    def walk(self, curvature: Floats | None = None) -> Walk:
+        return Walk(self.spaces.fine, self.start, self.effort, curvature)
+
+    def differentiate(self, point: Point, curvature: bool = True) -> Point:
+        return differentiate(self.spaces.fine, point, self.effort, curvature)
+
+
+Optimizer = Callable[[Task], Landing]
 
 # Along a flat valley a descent gains a little for thousands of steps. It has reached the optimum
 # when ten of them gain less than this many tolerances.
 _CRAWL = 100.0
+_BRIEFLY = Patience(4, 0.5)
 
 
 def trust_region(curvature: Curvature) -> Optimizer:
-    def descend(
-        space: Space, start: Point, limits: Limits, effort: Effort, _: np.random.Generator
-    ) -> Landing:
-        patience = Patience(10, _CRAWL * limits.tolerance, OPTIMUM)
-        return Descent(limits, patience, curvature)(space, start, effort)
+    def descend(task: Task) -> Landing:
+        patience = Patience(10, _CRAWL * task.limits.tolerance, OPTIMUM)
+        return Descent(task.limits, patience, curvature)(task.spaces.fine, task.start, task.effort)
 
     return descend
 
 
-def least_squares(
-    space: Space, start: Point, limits: Limits, effort: Effort, _: np.random.Generator
-) -> Landing:
+def finish_roughly_found(task: Task, candidates: list[Point]) -> Landing:
+    """Descend briefly from points of the rough space, then fully from the best, or the start."""
+    rough, fine = task.spaces.rough, task.spaces.fine
+    descent, best = Descent(Limits(1e-3, task.limits.max_iterations), _BRIEFLY), task.start
+    for candidate in {id(point): point for point in candidates}.values():
+        with suppress(EvaluationError):
+            point = fine.at(rough.locate(descent(rough, candidate, task.effort).point))
+            best = min(best, point, key=lambda point: point.value)
+    try:
+        return trust_region("hybrid")(replace(task, start=best))
+    except EvaluationError:
+        return Landing(best, STALLED)
+
+
+def least_squares(task: Task) -> Landing:
     """SciPy's trust-region reflective method. The inner parameters are projected out."""
-    walk = Walk(space, start, effort, differentiate(space, start, effort).hessian())
+    start, limits = task.start, task.limits
+    walk = task.walk(task.differentiate(start).hessian())
     first, latest = start.evaluation.residuals(), start
 
     def residuals(scaled: Floats) -> Floats:
@@ -59,7 +91,7 @@ def least_squares(
 
     def jacobian(_: Floats) -> Floats:
         # SciPy asks for it only where it has just asked for the residuals.
-        return differentiate(space, latest, effort).whitened() * walk.units
+        return task.differentiate(latest).whitened() * walk.units
 
     try:
         result = optimize.least_squares(
@@ -76,19 +108,17 @@ def least_squares(
     return Landing(walk.best, OPTIMUM if result.status else ITERATION_LIMIT)
 
 
-def quasi_newton(
-    space: Space, start: Point, limits: Limits, effort: Effort, _: np.random.Generator
-) -> Landing:
+def quasi_newton(task: Task) -> Landing:
     """SciPy's L-BFGS-B."""
-    walk = Walk(space, start, effort)
-    slope = differentiate(space, start, effort, curvature=False).gradient() * walk.units
+    walk, start, limits = task.walk(), task.start, task.limits
+    slope = task.differentiate(start, curvature=False).gradient() * walk.units
     # Its first step is the gradient itself, which must not leap to a corner of the box.
     size = max(float(np.linalg.norm(slope)), 1.0)
 
     def evaluate(scaled: Floats) -> tuple[float, Floats]:
         if (point := walk.visit(scaled)) is not None:
             try:
-                gradient = differentiate(space, point, effort, curvature=False).gradient()
+                gradient = task.differentiate(point, curvature=False).gradient()
                 return (point.value - start.value) / size, gradient * walk.units / size
             except EvaluationError:
                 pass
@@ -99,11 +129,9 @@ def quasi_newton(
     return _minimize(walk, limits, evaluate, "L-BFGS-B", options, jac=True)
 
 
-def direction_set(
-    space: Space, start: Point, limits: Limits, effort: Effort, _: np.random.Generator
-) -> Landing:
+def direction_set(task: Task) -> Landing:
     """SciPy's Powell method. With bounds it searches whole lines, and can end above its start."""
-    walk = Walk(space, start, effort)
+    walk, start, limits = task.walk(), task.start, task.limits
 
     def evaluate(scaled: Floats) -> float:
         outside = float(np.sum((scaled - np.clip(scaled, walk.lower, walk.upper)) ** 2))
@@ -148,13 +176,11 @@ def _minimize(
     return Landing(walk.best, ITERATION_LIMIT if result.nit >= limits.max_iterations else STALLED)
 
 
-def evolution(
-    space: Space, start: Point, limits: Limits, effort: Effort, generator: np.random.Generator
-) -> Landing:
+def evolution(task: Task) -> Landing:
     """CMA-ES, which needs no derivatives. An iteration is a generation."""
     import cma
 
-    walk = Walk(space, start, effort)
+    walk, start, limits = task.walk(), task.start, task.limits
     # cma wants two dimensions at least, and open sides as None.
     spare = max(0, 2 - len(walk.start))
     bounds = [
@@ -168,7 +194,7 @@ def evolution(
             "bounds": bounds,
             "maxiter": limits.max_iterations,
             "tolfun": _CRAWL * limits.tolerance,
-            "randn": lambda *shape: generator.standard_normal(shape),
+            "randn": lambda *shape: task.generator.standard_normal(shape),
             "seed": np.nan,
             "verbose": -9,
             "signals_filename": "",
@@ -187,9 +213,8 @@ def evolution(
 def from_pypesto(optimizer: pypesto.optimize.Optimizer) -> Optimizer:
     """It sees the user's scales, and keeps its own limits."""
 
-    def minimize(
-        space: Space, start: Point, _: Limits, effort: Effort, generator: np.random.Generator
-    ) -> Landing:
+    def minimize(task: Task) -> Landing:
+        space, start, effort = task.spaces.fine, task.start, task.effort
         evaluator, region = space.evaluator.changed(rescaled=frozenset()), space.region
         x, lower, upper = (
             evaluator.scales.from_linear(values[evaluator.outer])
@@ -204,7 +229,7 @@ def from_pypesto(optimizer: pypesto.optimize.Optimizer) -> Optimizer:
             x_fixed_vals=x[fixed].tolist(),
         )
         # pyPESTO's stochastic optimisers draw from NumPy's global generator.
-        np.random.seed(generator.integers(2**32))  # noqa: NPY002
+        np.random.seed(task.generator.integers(2**32))  # noqa: NPY002
         first = np.clip(problem.get_reduced_vector(x), problem.lb, problem.ub)
         options = pypesto.optimize.OptimizeOptions(allow_failed_starts=False)
         result = optimizer.minimize(problem, first, "0", optimize_options=options)

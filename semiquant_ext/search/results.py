@@ -1,14 +1,18 @@
 """Gathers finished starts into a pyPESTO result."""
 
+import json
+
 import numpy as np
+import pandas as pd
 import pypesto
 from pypesto.result import OptimizerResult
 
 from semiquant_ext.objective.evaluator import EvaluationError
 from semiquant_ext.runs.tasks import Outcome
+from semiquant_ext.search.shooting.optimizer import DEFECTS
 from semiquant_ext.search.walk import NEAR_OPTIMUM, OPTIMUM
 
-_RESULT_KEYS = ("x", "x0", "n_fval", "n_grad", "inner_parameters", "spline_knots")
+_RESULT_KEYS = ("x", "x0", "n_fval", "n_grad", "inner_parameters", "spline_knots", DEFECTS)
 
 
 def gather(
@@ -34,6 +38,16 @@ def gather(
     if starts and (best := result.optimize_result.list[0]).x is not None:
         _add_derivatives(problem, best)
     return result
+
+
+def continuity_defects(result: pypesto.Result) -> pd.DataFrame:
+    """The best fit's largest defects before its segments were joined, relative to the states' size.
+
+    The table is empty unless multiple shooting found that fit.
+    """
+    starts = result.optimize_result.list
+    rows = json.loads(starts[0].get(DEFECTS) or "[]") if starts else []
+    return pd.DataFrame(rows, columns=["experiment", "knot", "state", "defect"])
 
 
 def _add_derivatives(problem: pypesto.Problem, start: OptimizerResult) -> None:

@@ -1,15 +1,20 @@
 """What the user chooses about a search, checked before any work starts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
+import numpy as np
 import pypesto.optimize
 
 from semiquant_ext.errors import InputError, suggest
 from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.options import real_number, whole_number
 from semiquant_ext.search import optimizers
+from semiquant_ext.search.horizon import growing_horizon
 from semiquant_ext.search.optimizers import Optimizer
+from semiquant_ext.search.shooting.knots import PLACEMENTS, place_knots
+from semiquant_ext.search.shooting.optimizer import MultipleShooting
 from semiquant_ext.search.walk import Limits
 
 Choice: TypeAlias = str | pypesto.optimize.Optimizer
@@ -17,6 +22,7 @@ Choice: TypeAlias = str | pypesto.optimize.Optimizer
 DEFAULT = "fides"
 DEFAULT_TOLERANCE = 1e-6
 DEFAULT_ITERATIONS = 1000
+DEFAULT_SEGMENTS, MAX_SEGMENTS = 4, 64
 
 _OPTIMIZERS: dict[str, Optimizer] = {
     DEFAULT: optimizers.trust_region("hybrid"),
@@ -25,7 +31,10 @@ _OPTIMIZERS: dict[str, Optimizer] = {
     "lbfgs": optimizers.quasi_newton,
     "powell": optimizers.direction_set,
     "cmaes": optimizers.evolution,
+    "horizon": growing_horizon,
 }
+_SHOOTING = "ms"
+_NAMES = (*_OPTIMIZERS, _SHOOTING)
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,8 @@ class SearchSettings:
     refine: Choice | None = None
     tolerance: float | None = None
     max_iterations: int | None = None
+    segments: int | None = None
+    knots: str | Sequence[float] | None = None
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {"optimizer": _choice("optimizer", self.optimizer)}
@@ -45,6 +56,17 @@ class SearchSettings:
             checked["tolerance"] = float(real_number("tolerance", self.tolerance, 0))
         if self.max_iterations is not None:
             checked["max_iterations"] = whole_number("max_iterations", self.max_iterations, 1)
+        if self.segments is not None:
+            checked["segments"] = whole_number("segments", self.segments, 2, MAX_SEGMENTS)
+        if self.knots is not None:
+            checked["knots"] = _placement(self.knots, self.segments)
+        if {"segments", "knots"} & checked.keys() and _SHOOTING not in (
+            checked["optimizer"],
+            checked.get("refine"),
+        ):
+            raise InputError(
+                "segments and knots are for multiple shooting. Choose the optimizer ms."
+            )
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
@@ -61,7 +83,9 @@ class SearchSettings:
     def check(self, objective: Objective) -> None:
         """Refuse an optimiser that cannot take this objective."""
         for choice in self.optimizer, self.refine:
-            if choice == "trf":
+            if choice == _SHOOTING:
+                self.method(choice, objective)
+            elif choice == "trf":
                 _require_residuals("trf", objective)
             elif isinstance(choice, pypesto.optimize.Optimizer) and choice.is_least_squares():
                 _require_residuals(repr(choice), objective)
@@ -69,6 +93,9 @@ class SearchSettings:
     def method(self, choice: Choice, objective: Objective) -> Optimizer:
         if not isinstance(choice, str):
             return optimizers.from_pypesto(choice)
+        if choice == _SHOOTING:
+            placement = self.segments or DEFAULT_SEGMENTS, self.knots or PLACEMENTS[0]
+            return MultipleShooting(place_knots(objective.evaluator, *placement))
         if choice == DEFAULT and objective.options["sensitivities"] == "adjoint":
             return optimizers.trust_region("bfgs")
         return _OPTIMIZERS[choice]
@@ -91,9 +118,23 @@ def _choice(name: str, value: Any) -> Choice:
             f"This run's {name} is pyPESTO's {value}, which a run folder cannot hold. To go on, "
             "call fit from Python as before."
         )
-    if text not in _OPTIMIZERS:
-        raise InputError(f"Unknown {name} {value!r}. {suggest(text, tuple(_OPTIMIZERS))}")
+    if text not in _NAMES:
+        raise InputError(f"Unknown {name} {value!r}. {suggest(text, _NAMES)}")
     return text
+
+
+def _placement(knots: Any, segments: int | None) -> str | list[float]:
+    if isinstance(knots, str):
+        if (text := knots.strip().lower()) not in PLACEMENTS:
+            raise InputError(f"Unknown knots {knots!r}. Give times, or {' or '.join(PLACEMENTS)}.")
+        return text
+    times = sorted({float(real_number("A knot", time)) for time in np.ravel(knots).tolist()})
+    whole_number("The number of knots", len(times), 1, MAX_SEGMENTS - 1)
+    if segments not in (None, len(times) + 1):
+        raise InputError(
+            f"{len(times)} knots do not make {segments} segments. Give one of the two."
+        )
+    return times
 
 
 def _require_residuals(name: str, objective: Objective) -> None:

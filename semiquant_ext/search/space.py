@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from pypesto import Problem
 
-from semiquant_ext.arrays import Floats, Ints
+from semiquant_ext.arrays import Bools, Floats, Ints
 from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.objective.evaluator import Evaluator, Point, plan_inner
 from semiquant_ext.objective.starts import StartSampler
@@ -94,6 +94,23 @@ class Space:
             evaluator.changed(accuracy=values), evaluator.changed(accuracy=derivatives), self.region
         )
 
+    def until(self, end: float) -> "Space | None":
+        """With the readings up to a time, and the same positions. None if they cannot be scored."""
+        if end not in self._shortened:
+            early = self.evaluator.restricted(self.evaluator.layout.study.measurements.time <= end)
+            self._shortened[end] = early and Space(
+                early[0], early[0].changed(accuracy=self.guide.accuracy), self.region
+            )
+        return self._shortened[end]
+
+    @cached_property
+    def _shortened(self) -> "dict[float, Space | None]":
+        return {}
+
+    @cached_property
+    def logarithmic(self) -> Bools:
+        return self.evaluator.column_scales.logarithmic
+
     @cached_property
     def bounds(self) -> tuple[Floats, Floats]:
         return self.position(self.region.lower), self.position(self.region.upper)
@@ -125,6 +142,12 @@ class Space:
 
     def at(self, position: Floats) -> Point:
         return self.evaluator.at(self.vector(position))
+
+    def differentiate(self, point: Point, curvature: bool = True) -> Point:
+        """The point with its sensitivities. Without ``curvature``, they may be adjoint ones."""
+        if curvature or self.guide.sensitivities == "forward":
+            return self.guide.differentiate(point)
+        return self.guide.at(self.vector(self.locate(point)), order=1)
 
     def values(self, point: Point) -> Floats:
         region, values = self.region, self.region.values.copy()

@@ -19,6 +19,8 @@ from semiquant_ext.search.accuracies import Spaces
 from semiquant_ext.search.confidence import confidence_margin
 from semiquant_ext.search.descent import Descent, Patience, Pull
 from semiquant_ext.search.goodness import GoodFit
+from semiquant_ext.search.horizon import lengthen
+from semiquant_ext.search.optimizers import Task
 from semiquant_ext.search.oscillation import Seeker
 from semiquant_ext.search.screening import screen
 from semiquant_ext.search.settings import DEFAULT, Choice, SearchSettings
@@ -31,6 +33,7 @@ from semiquant_ext.search.walk import (
     Effort,
     Landing,
     Limits,
+    attempt,
 )
 
 # Every fourth start goes without the pull and the search for an oscillation, in case they mislead.
@@ -120,7 +123,13 @@ class Searcher:
     ) -> Point | None:
         if self._rhythm is None or not len(space.evaluator.columns):
             return None
-        return Seeker(space, self._rhythm, generator, effort).find()
+        # Of a long oscillation, the first periods are sought, and then followed to the end.
+        ends = self._rhythm.horizons()
+        early = (space.until(ends[0]) if ends else None) or space
+        if (point := Seeker(early, self._rhythm, generator, effort).find()) is None:
+            return None
+        position = lengthen(space, ends, early.locate(point), self.settings.limits, effort)
+        return attempt(space, position, effort)
 
     def _descend(self, space: Space, point: Point, effort: Effort, pulled: bool) -> Landing:
         """The default optimiser's rough stages. Any other optimiser does all its work itself."""
@@ -148,7 +157,7 @@ class Searcher:
             return Landing(point, OPTIMUM)
         method = self.settings.method(choice, self.objective)
         with np.errstate(all="ignore"):
-            return method(space, point, self.settings.limits, effort, generator)
+            return method(Task(self._spaces, point, self.settings.limits, effort, generator))
 
     def _point(self, space: Space, x: Floats) -> Point:
         return space.at(space.position(self.objective.evaluator.workspace(x)))
@@ -185,4 +194,4 @@ def _pull(space: Space) -> Pull:
     """Towards the middle of the start points, for logarithms: their plateaus lie at both ends."""
     columns = space.evaluator.columns
     centre = space.sampler.draw(np.full((1, len(columns)), 0.5))[0, columns]
-    return Pull(centre, _PULL_WEIGHT * space.evaluator.column_scales.logarithmic)
+    return Pull(centre, _PULL_WEIGHT * space.logarithmic)

@@ -9,7 +9,7 @@ from semiquant_ext.arrays import Floats, Ints, groups_of
 from semiquant_ext.tables.layout import Layout
 
 _FEWEST_TIMES = 12
-_FEWEST_TURNS = 3
+_FEWEST_TURNS, _TURNS_AT_ONCE = 3, 6
 # A turn must stand out by this many noise levels, and by this share of the readings' range.
 _LEAST_SIGNIFICANCE, _LEAST_SHARE = 3.5, 0.1
 # A swing this many decades below the largest counts for nothing.
@@ -27,6 +27,14 @@ class Rhythm:
     experiment: int
     outputs: Ints
     """The model outputs that it depends on."""
+
+    def horizons(self) -> list[float]:
+        """Of a long course: the times that hold three periods, and then half as many again."""
+        ends, count = [], _TURNS_AT_ONCE
+        while count + 2 < len(self.turns):
+            ends.append(float(self.turns[count]))
+            count += count // 2
+        return ends
 
     def series(self, layout: Layout) -> list[Ints]:
         """For each of those outputs, the layout's probes in order of time."""

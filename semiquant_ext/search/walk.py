@@ -69,7 +69,7 @@ class Walk:
         units = np.where(np.isfinite(upper - lower) & (upper > lower), (upper - lower) / 4, reach)
         if curvature is not None:
             units = np.minimum(units, np.sqrt(len(start.evaluation.mean) / curvature.diagonal()))
-        self.units = np.where(space.evaluator.column_scales.logarithmic, 1.0, units)
+        self.units = np.where(space.logarithmic, 1.0, units)
         self.lower, self.upper = lower / self.units, upper / self.units
         self.start = position / self.units
 
@@ -83,6 +83,4 @@ class Walk:
 def differentiate(space: Space, point: Point, effort: Effort, curvature: bool = True) -> Point:
     """The point with its sensitivities. Raises ``EvaluationError``."""
     effort.derivatives += 1
-    if curvature or space.guide.sensitivities == "forward":
-        return space.guide.differentiate(point)
-    return space.guide.at(space.vector(space.locate(point)), order=1)
+    return space.differentiate(point, curvature)

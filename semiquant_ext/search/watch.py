@@ -10,7 +10,13 @@ from dataclasses import dataclass
 from semiquant_ext.arrays import Floats
 from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.runs.serving import report_progress
-from semiquant_ext.simulation.protocol import Derivatives, Request, Simulation, Simulator
+from semiquant_ext.simulation.protocol import (
+    Derivatives,
+    Request,
+    Simulation,
+    Simulator,
+    StateSimulator,
+)
 
 LONGEST_SILENCE = 600.0
 """Seconds from one simulation to the next."""
@@ -31,9 +37,28 @@ class _Reporting:
         return self.simulator.simulate(request, parameters, derivatives)
 
 
+@dataclass(frozen=True, eq=False)
+class _ReportingStates(_Reporting):
+    simulator: StateSimulator
+
+    def state_ids(self) -> tuple[str, ...]:
+        return self.simulator.state_ids()
+
+    def state_scale(self) -> float:
+        return self.simulator.state_scale()
+
+    def obstacle(self, experiment: int) -> str | None:
+        return self.simulator.obstacle(experiment)
+
+
 def watched(objective: Objective) -> Objective:
     """An objective with the same values, whose worker is ended if a simulation hangs."""
     objective = copy.copy(objective)
-    simulator = _Reporting(objective.evaluator.simulator, LONGEST_SILENCE)
+    plain = objective.evaluator.simulator
+    simulator = (
+        _ReportingStates(plain, LONGEST_SILENCE)
+        if isinstance(plain, StateSimulator)
+        else _Reporting(plain, LONGEST_SILENCE)
+    )
     objective.evaluator = objective.evaluator.changed(simulator=simulator)
     return objective

@@ -1,0 +1,37 @@
+"""Fits the early readings first: a wrong period has done little harm by then."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import numpy as np
+
+from semiquant_ext.arrays import Floats
+from semiquant_ext.objective.evaluator import EvaluationError
+from semiquant_ext.search.descent import Descent, Patience
+from semiquant_ext.search.optimizers import Task, finish_roughly_found
+from semiquant_ext.search.space import Space
+from semiquant_ext.search.walk import Effort, Landing, Limits, attempt
+
+_SHARES = (0.4, 0.55, 0.75)
+_PATIENCE = Patience(4, 0.5)
+
+
+def lengthen(
+    space: Space, ends: Iterable[float], position: Floats, limits: Limits, effort: Effort
+) -> Floats:
+    """Descend on the readings up to each of these times in turn."""
+    descent = Descent(Limits(1e-3, limits.max_iterations), _PATIENCE)
+    for end in ends:
+        if early := space.until(end):
+            with suppress(EvaluationError):
+                position = early.locate(descent(early, early.at(position), effort).point)
+    return position
+
+
+def growing_horizon(task: Task) -> Landing:
+    space = task.spaces.rough
+    times = np.unique(space.evaluator.layout.study.measurements.time)
+    ends = np.quantile(times, _SHARES, method="lower")
+    position = lengthen(space, ends, space.locate(task.start), task.limits, task.effort)
+    point = attempt(space, position, task.effort)
+    return finish_roughly_found(task, [point] if point else [])

@@ -1,0 +1,1 @@
+"""Multiple shooting: time courses cut into segments, which an augmented Lagrangian joins."""

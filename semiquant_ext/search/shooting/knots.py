@@ -1,0 +1,57 @@
+"""Where time courses are cut."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from semiquant_ext.arrays import Floats, groups_of
+from semiquant_ext.errors import InputError
+from semiquant_ext.objective.evaluator import Evaluator
+from semiquant_ext.simulation.protocol import obstacle_to_cutting
+
+Knots = dict[int, Floats]
+"""Increasing times, for each experiment that is cut."""
+
+PLACEMENTS = ("time", "readings")
+
+
+def place_knots(evaluator: Evaluator, segments: int, placement: str | Sequence[float]) -> Knots:
+    """Experiments that cannot be cut stay whole. Refuses, with the reason, if all do."""
+    study, knots, obstacles = evaluator.layout.study, {}, []
+    rows = study.measurements
+    for members in groups_of(rows.experiment):
+        index, times = int(rows.experiment[members[0]]), rows.time[members]
+        times = np.sort(times[np.isfinite(times)])
+        if len(np.unique(times)) < 2:
+            continue
+        if obstacle := obstacle_to_cutting(evaluator.simulator, index):
+            obstacles.append(obstacle)
+            continue
+        begin = min(p.start for p in study.experiments[index].periods if np.isfinite(p.start))
+        shares = np.arange(1, segments) / segments
+        if placement == "time":
+            cuts = begin + shares * (times[-1] - begin)
+        elif placement == "readings":
+            cuts = times[np.ceil(shares * len(times)).astype(int) - 1]
+        else:
+            cuts = np.array(placement, float)
+        if len(cuts := np.unique(cuts[(begin < cuts) & (cuts < times[-1])])):
+            knots[index] = cuts
+        else:
+            obstacles.append(
+                f"No knot lies inside the time course of {study.experiments[index].id!r}, from "
+                f"{begin:g} to {times[-1]:g}."
+            )
+    if not knots:
+        reason = obstacles[0] if obstacles else "No experiment has readings at two finite times."
+        raise InputError(
+            f"Multiple shooting cannot cut this problem. {reason} Use another optimizer."
+        )
+    return knots
+
+
+def ladder(knots: Knots) -> Iterator[Knots]:
+    """Each rung keeps every second knot of the one before. The uncut problem is left out."""
+    while knots:
+        yield knots
+        knots = {index: cuts[1::2] for index, cuts in knots.items() if len(cuts) > 1}
