@@ -8,7 +8,7 @@ from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.search.space import Region, Space
 from semiquant_ext.simulation.protocol import Accuracy
 
-_ROUGH_VALUES = Accuracy(1e-5, 1e-8)
+_ROUGH_VALUES = Accuracy(1e-5, 1e-9)
 _ROUGH_GUIDE = Accuracy(1e-3, 1e-5, 1e-2, 1e-3)
 _FINE_GUIDE = Accuracy(1e-6, 1e-9, 1e-4, 1e-6)
 # A course that the readings resolve needs no more steps than this, and a hopeless point fails soon.

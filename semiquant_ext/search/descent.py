@@ -24,8 +24,8 @@ from semiquant_ext.search.walk import (
 
 Curvature = Literal["fisher", "hybrid", "bfgs"]
 
-# Each rejection quarters the radius, so the last step tried is 1e-5 of the first.
-_MOST_REJECTIONS = 8
+# Each rejection quarters the radius, so the last step tried is 2e-4 of the first.
+_MOST_REJECTIONS = 6
 # The 2D subspace saves time only where a decomposition of the whole matrix would cost some.
 _MOST_FULL_DIMENSIONS = 200
 
@@ -145,7 +145,9 @@ class _Run:
         if value - current < self._descent.limits.tolerance:
             raise _Ended(OPTIMUM)
         if self._rejections > _MOST_REJECTIONS:
-            raise _Ended(STALLED)
+            # Steps this short change the value by its integration error, unless it has an edge.
+            patience = self._descent.patience
+            raise _Ended(patience.status if value - current < patience.gain else STALLED)
         # fides rejects this step, and will not look at its derivatives.
         return value, *self._slopes
 

@@ -40,8 +40,9 @@ from semiquant_ext.search.walk import (
 _PLAIN_PERIOD = 4
 # Per squared decade: a normal prior with a standard deviation of 1.3 decades.
 _PULL_WEIGHT = 0.6
-# A start ends when four steps gain less than this share of the confidence region's depth.
-_IRRELEVANT_SHARE = 1 / 20
+# A start ends when so many steps gain less than this share of the confidence region's depth. An
+# oscillator's valleys are curved, and slow to descend.
+_WINDOW, _OSCILLATOR_WINDOW, _IRRELEVANT_SHARE = 4, 10, 1 / 20
 _ROUGH_TOLERANCE = 1e-4
 
 
@@ -136,9 +137,10 @@ class Searcher:
         if self.settings.optimizer != DEFAULT or not len(space.evaluator.columns):
             return Landing(point, OPTIMUM)
         limits = Limits(_ROUGH_TOLERANCE, self.settings.limits.max_iterations)
-        descent = Descent(limits, Patience(4, self._irrelevant, NEAR_OPTIMUM))
+        window = _WINDOW if self._rhythm is None else _OSCILLATOR_WINDOW
+        descent = Descent(limits, Patience(window, self._irrelevant, NEAR_OPTIMUM))
         if self.objective.options["sensitivities"] == "adjoint":
-            descent = Descent(limits, Patience(15, self._irrelevant, NEAR_OPTIMUM), "bfgs")
+            descent = Descent(limits, Patience(4 * window, self._irrelevant, NEAR_OPTIMUM), "bfgs")
         if pulled and not self._fits(point):
             patience = Patience(descent.patience.window // 2, 2 * self._irrelevant)
             first = replace(descent, patience=patience, pull=_pull(space), good_enough=self._fits)
