@@ -139,7 +139,7 @@ class _Reader:
         return rows.assign(label=rows["name"].map(_labels(formulas)))
 
     def _wide(self) -> pd.DataFrame:
-        readouts: dict[str, str | None] = {}
+        readouts: dict[str, str] = {}
         errors = {}  # by the name of their readout
         for name in self.open:
             plain = _UNIT.sub("", _COPY.sub("", name))

@@ -122,4 +122,4 @@ def _table(rows: list[list[str]], place: str, skipped: int, time: str) -> Table:
     kept = [index for index, row in enumerate(rows) if any(row)]
     grid = np.array([rows[i] + [""] * (width - len(rows[i])) for i in kept], object)
     lines = skipped + 1 + np.array(kept)
-    return build_table(_schema(time), list(grid[0]), grid[1:], place, lines[0], lines[1:])
+    return build_table(_schema(time), list(grid[0]), grid[1:], place, int(lines[0]), lines[1:])

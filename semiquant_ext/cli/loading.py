@@ -51,7 +51,7 @@ def load_problem(options: Namespace) -> "Problem":
     mappings = dict(_described(text, "--mapping") for text in options.mapping)
     fix = assignments(options.fix, "--fix")
     # Faults in the files are reported before pyPESTO and AMICI spend their seconds on loading.
-    study = read_study(locate(options.problem))
+    study = read_study(locate(options.problem), repr(mappings))
     return sq.load(
         study,
         mappings,

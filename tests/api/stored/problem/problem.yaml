@@ -16,9 +16,19 @@ extensions:
     mappings:
       b:
         type: spline
+        shared: null
+        per: null
         n_coefficients: null
         degree: 3
         smoothing: 0.0001
+        direction: increasing
+        curvature: any
+        logarithmic: false
+        decades: 4.0
+        start: null
+        end: null
     noise: {}
+    transforms: {}
+    constraints: []
     simulator:
       type: chain
