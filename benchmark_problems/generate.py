@@ -48,8 +48,8 @@ def generate(
 
     ``shapes`` is one key of ``SHAPES`` for all observables, or one for each of some observables.
     ``noise`` is the standard deviation as a share of the readings' range. With ``known_sigma`` it
-    stands in the measurement table as a number. ``original_noise`` gives M3 its noise on log10 scale
-    and M4 its additive plus proportional noise, each of that size at a reading of 1.
+    stands in the measurement table as a number. ``original_noise`` gives M3 its noise on log10
+    scale and M4 its additive plus proportional noise, each of that size at a reading of 1.
     """
     definition = read_definition(name)
     kind = definition.original_noise if original_noise else "additive"

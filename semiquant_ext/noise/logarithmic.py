@@ -34,7 +34,7 @@ class Logarithmic(Recentred):
         rate = math.log(self.base)
         return self._seen(mean) - self.log_moment(rate * scale)[0] / rate
 
-    def _slopes(self, mean: Floats, scale: Floats) -> Slopes:
+    def _slopes(self, mean: Floats, scale: Floats, centre: Floats) -> Slopes:
         rate = math.log(self.base)
         by_scale = None if self.log_moment is None else -self.log_moment(rate * scale)[1]
         return Slopes(1.0 / (mean * rate), by_scale)

@@ -103,20 +103,21 @@ class NegativeBinomial(Noise):
 @dataclass(frozen=True)
 class _ByMedian(Recentred):
     def _centre(self, mean: Floats, scale: Floats) -> Floats:
-        return np.where(mean > -_BACKGROUND, _mean_of_median(mean + 1, scale), np.nan)
+        share = special.betaincinv(mean + 1, 1 / scale, 0.5)
+        return np.where(mean > -_BACKGROUND, share / (1 - share) / scale, np.nan)
 
-    def _slopes(self, mean: Floats, scale: Floats) -> Slopes:
+    def _slopes(self, mean: Floats, scale: Floats, centre: Floats) -> Slopes:
+        """By the implicit function theorem: the probability above the median stays one half."""
+
+        def above(next_count: Floats, dispersion: Floats) -> Floats:
+            return special.betainc(next_count, 1 / dispersion, centre / (1 / dispersion + centre))
+
+        mass = np.exp(-self.family.value(mean, centre, [scale]))
+        by_centre = mass * (1 + scale * mean) / (1 + scale * centre)
         return Slopes(
-            slope_by_shape(lambda next_count: _mean_of_median(next_count, scale), mean + 1),
-            slope_by_shape(
-                lambda dispersion: _mean_of_median(mean + 1, dispersion), scale, 1 / (mean + 1)
-            ),
+            -slope_by_shape(lambda count: above(count, scale), mean + 1) / by_centre,
+            -slope_by_shape(lambda d: above(mean + 1, d), scale, 1 / (mean + 1)) / by_centre,
         )
-
-
-def _mean_of_median(next_count: Floats, dispersion: Floats) -> Floats:
-    share = special.betaincinv(next_count, 1 / dispersion, 0.5)
-    return share / (1 - share) / dispersion
 
 
 def _mean_and_size(mean: Floats, parameters: Parameters) -> tuple[Floats, Floats]:

@@ -30,7 +30,7 @@ class Recentred(Noise):
     def _centre(self, mean: Floats, scale: Floats) -> Floats: ...
 
     @abstractmethod
-    def _slopes(self, mean: Floats, scale: Floats) -> Slopes: ...
+    def _slopes(self, mean: Floats, scale: Floats, centre: Floats) -> Slopes: ...
 
     def _seen(self, readings: Floats) -> Floats:
         """The readings as the family takes them."""
@@ -67,14 +67,15 @@ class Recentred(Noise):
         return self.family.value(*self._passed(readings, mean, parameters))
 
     def score(self, readings: Floats, mean: Floats, parameters: Parameters) -> list[Floats]:
-        score = self.family.score(*self._passed(readings, mean, parameters))
-        return self._slopes(mean, parameters[0]).chain(*score)
+        passed = self._passed(readings, mean, parameters)
+        return self._slopes(mean, parameters[0], passed[1]).chain(*self.family.score(*passed))
 
     def information_root(
         self, readings: Floats, mean: Floats, parameters: Parameters
     ) -> InformationRoot:
-        root = self.family.information_root(*self._passed(readings, mean, parameters))
-        slopes = self._slopes(mean, parameters[0])
+        passed = self._passed(readings, mean, parameters)
+        root = self.family.information_root(*passed)
+        slopes = self._slopes(mean, parameters[0], passed[1])
         if slopes.by_scale is not None:
             root[0, 1] = root.get((0, 1), 0.0) + root[0, 0] * slopes.by_scale
         return root | {(0, 0): root[0, 0] * slopes.by_mean}
@@ -93,4 +94,4 @@ class Recentred(Noise):
     ) -> list[Floats]:
         bounds, centre, _ = self._passed(bounds, mean, parameters)
         slopes = self.family.log_tail_slopes(bounds, sides, centre, parameters, log_tail)
-        return self._slopes(mean, parameters[0]).chain(*slopes)
+        return self._slopes(mean, parameters[0], centre).chain(*slopes)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from semiquant_ext.arrays import Floats, groups_of, spread
+from semiquant_ext.inner.curves import Curve
 from semiquant_ext.mappings.fitted import FittedMapping, FittedOrdinal
 from semiquant_ext.objective.evaluator import Point
 from semiquant_ext.terms.constraints import Verdict
@@ -71,7 +72,11 @@ def explain(point: Point) -> Explanation:
         categories=categories,
         mappings=mappings,
         constraints=tuple(verdicts),
-        notes=(*_flat_mappings(point), *_monotone_courses(point), *_failures(verdicts)),
+        notes=(
+            *_flat_mappings(point),
+            *map(_monotone_note, monotone_courses(point)),
+            *_failures(verdicts),
+        ),
     )
 
 
@@ -117,9 +122,10 @@ def _flat_mappings(point: Point) -> list[str]:
     return notes
 
 
-def _monotone_courses(point: Point) -> list[str]:
+def monotone_courses(point: Point) -> list[Curve]:
+    """The splines whose rows are one time course that only rises or only falls."""
     evaluation, rows = point.evaluation, point.evaluator.layout.study.measurements
-    notes = []
+    found = []
     for curve, placement in zip(evaluation.likelihood.curves, evaluation.placements, strict=True):
         if placement.flat or not curve.basis.flexible or np.ptp(rows.experiment[curve.rows]):
             continue
@@ -127,9 +133,13 @@ def _monotone_courses(point: Point) -> list[str]:
             continue
         steps = np.diff(placement.inputs[np.argsort(rows.time[curve.rows])])
         if (steps > -_FLAT).all() or (steps < _FLAT).all():
-            notes.append(
-                f"{curve.label} is one time course that only rises or only falls, and a spline "
-                "can bend nearly any such course onto the readings. They say little about the "
-                "rates; peaks or further conditions would."
-            )
-    return notes
+            found.append(curve)
+    return found
+
+
+def _monotone_note(curve: Curve) -> str:
+    return (
+        f"{curve.label} is one time course that only rises or only falls, and a spline can bend "
+        "nearly any such course onto the readings. They say little about the rates; peaks or "
+        "further conditions would."
+    )

@@ -1,5 +1,7 @@
 """What a problem consists of: each observable's data type, and each parameter's place."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from pypesto import Problem
@@ -7,6 +9,10 @@ from pypesto import Problem
 from semiquant_ext.arrays import groups_of
 from semiquant_ext.mappings.affine import Affine
 from semiquant_ext.objective.evaluator import Evaluator
+
+
+def _words(setting: object) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(setting).__name__).lower()
 
 
 def observable_frame(problem: Problem) -> pd.DataFrame:
@@ -30,13 +36,11 @@ def observable_frame(problem: Problem) -> pd.DataFrame:
             chosen = layout.settings.mappings[observable.id]
             data_type = "relative" if isinstance(chosen, Affine) else "semiquantitative"
             count = sum(len(curve.slots) for curve in curves)
-            mapping = f"{type(chosen).__name__.lower()}, {count} coefficients"
+            mapping = f"{_words(chosen)}, {count} coefficient{'s' * (count > 1)}"
             mapping += f", one per {chosen.per}" if chosen.per else ""
             mapping += f", shared as {chosen.shared}" if chosen.shared else ""
         is_ordinal = not np.isnan(measurements.category[rows[0]])
-        remarks = [
-            type(t).__name__.lower() for t in layout.settings.transforms.get(observable.id, ())
-        ]
+        remarks = [_words(t) for t in layout.settings.transforms.get(observable.id, ())]
         for word, column in (("censored", measurements.lower), ("standards", measurements.amount)):
             if count := int((~np.isnan(column[rows])).sum()):
                 remarks.append(f"{count} {word}")
@@ -44,7 +48,7 @@ def observable_frame(problem: Problem) -> pd.DataFrame:
         estimated = {slot for slot in in_noise if layout.parameters[slot].estimate}
         places = {"inner" if slot in inner else "outer" for slot in estimated}
         family = layout.settings.noise.get(observable.id)
-        noise = type(family).__name__.lower() if family else observable.distribution
+        noise = _words(family) if family else observable.distribution
         if (scale := getattr(family, "transformation", None) or observable.transformation) != "lin":
             noise += f" on {scale} scale"
         if is_ordinal:

@@ -6,7 +6,6 @@ import pytest
 from scipy import optimize, stats
 
 import semiquant_ext as sq
-from semiquant_ext.objective.coefficient_prior import coefficient_priors
 from semiquant_ext.objective.evaluator import plan_inner
 from tests import chain
 from tests.objective import kinds
@@ -176,7 +175,7 @@ def test_outputs_and_their_jacobian_can_be_supplied(tmp_path):
     np.testing.assert_allclose(given.whitened(jacobian), own.whitened()[:, [0, 1, 0]], atol=1e-9)
 
 
-def test_degrees_of_freedom_priors_and_profiles_of_coefficients(tmp_path):
+def test_degrees_of_freedom_and_profiles_of_coefficients(tmp_path):
     path, x = chain.spline_problem(tmp_path), np.array([0.1, -0.5])
     line, stiff = (
         sq.load(path, {"b": mapping}).objective.evaluator.at(x)
@@ -184,12 +183,11 @@ def test_degrees_of_freedom_priors_and_profiles_of_coefficients(tmp_path):
     )
     assert line.inner_degrees_of_freedom() == pytest.approx(3)
     assert stiff.inner_degrees_of_freedom() == pytest.approx(3, abs=1e-3)
-    prior, best = coefficient_priors(line)["b"], line.evaluation.workspace
-    assert (np.abs(best[prior.slots] - prior.centre) < prior.deviation / 2).all()
-    plan = plan_inner(line.evaluator.layout, [2, prior.slots[0]])
+    offset = line.evaluation.likelihood.curves[0].slots[0]
+    plan = plan_inner(line.evaluator.layout, [2, offset])
     held = line.evaluator.changed(plan=plan).at(np.r_[x, 1.0])
     errors = chain.measurements()["measurement"] - held.evaluation.signal
-    assert held.evaluation.workspace[prior.slots[0]] == pytest.approx(errors.mean())
+    assert held.evaluation.workspace[offset] == pytest.approx(errors.mean())
 
 
 def test_the_degree_one_spline_gives_the_value_of_pypesto(tmp_path):
