@@ -143,6 +143,8 @@ class PetabImporter(pypesto.petab.PetabImporter):
     The problem is always checked.
     """
 
+    _source: Any
+
     def __init__(
         self,
         petab_problem: Any,
@@ -191,7 +193,7 @@ class PetabImporter(pypesto.petab.PetabImporter):
 
     @petab_problem.setter
     def petab_problem(self, problem: Any) -> None:
-        self._source: Any = problem
+        self._source = problem
 
     def validate_inner_options(self) -> None:
         _spline_of(self.inner_options)

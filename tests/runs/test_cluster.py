@@ -100,13 +100,19 @@ def test_nothing_listens_beyond_loopback(client):
     assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
 
-def test_a_run_waits_for_workers_to_join():
+def test_a_run_waits_for_workers_to_join(tmp_path):
+    def job(key):
+        (tmp_path / str(os.getpid())).touch()
+        while len(list(tmp_path.iterdir())) < 2:  # until both threads have a task
+            time.sleep(0.01)
+        return {"pid": os.getpid()}
+
     with (
         distributed.LocalCluster(n_workers=0, threads_per_worker=2, **LOOPBACK) as cluster,
         ThreadPoolExecutor() as pool,
     ):
         execution = on(cluster.scheduler_address, max_time=60)
-        running = pool.submit(run_tasks, lambda key: {"pid": os.getpid()}, range(4), execution)
+        running = pool.submit(run_tasks, job, range(4), execution)
         wait_until(lambda: cluster.scheduler.tasks)
         cluster.scale(1)
         found = records(running.result()).values()
