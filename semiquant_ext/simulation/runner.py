@@ -74,17 +74,11 @@ class Runner:
             self._batches[mode] = self._make_batches(mode)
         outcome = Outcome(np.empty(self._n_probes))
         ends: dict[Stage | None, Status] = {}
+        wanted = mode != "none"
         with np.errstate(all="ignore"):
             for batch in self._batches[mode]:
                 derivatives = batch.method.derivatives
-                starts = [
-                    stage.begin(
-                        parameters,
-                        ends.get(stage.parent),
-                        mode != "none" and not stage.by_differences,
-                    )
-                    for stage in batch.stages
-                ]
+                starts = [s.begin(parameters, ends.get(s.parent), wanted) for s in batch.stages]
                 for stage, data, start in zip(batch.stages, batch.data, starts, strict=True):
                     _fill(data, stage, start)
                     if weights is not None and derivatives == "adjoint":
@@ -93,7 +87,7 @@ class Runner:
                     _collect(result, stage, start, derivatives, outcome)
                     if stage.end is not None:
                         ends[stage] = start
-            for stage, differences in self._differenced.items() if mode != "none" else ():
+            for stage, differences in self._differenced.items() if wanted else ():
                 outcome.blocks.append((stage, differences.block(parameters)))
         return outcome
 

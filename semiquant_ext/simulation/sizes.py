@@ -7,7 +7,6 @@ few orders of magnitude: the default absolute tolerance is eight orders below th
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -27,11 +26,8 @@ class Sizes:
     """The peak of each state, or zero where it is unknown."""
     duration: float
     """Of the longest experiment, and at least one."""
-
-    @cached_property
-    def scale(self) -> float:
-        """The smallest peak."""
-        return float(min(self.states[self.states > 0], default=1.0))
+    scale: float = 1.0
+    """The smallest peak, and at most the largest initial value."""
 
     def least_units(self, parameters: Sequence[Parameter]) -> Floats:
         """For the parameters and then the states: how large each is, if it can come near zero."""
@@ -80,7 +76,10 @@ class Pilot:
         initial = peaks(first, [np.zeros(1)] * len(first), nothing)
         found = peaks(self._experiments, self._times, initial)
         floor = np.where((initial == 0) & (found > 0), WIDEST_RANGE * found.max(), 0)
-        return Sizes(np.maximum(found, floor), self._duration)
+        sizes = np.maximum(found, floor)
+        # The pilot's parameters may make every state explode, where the true ones do not.
+        scale = sizes[sizes > 0].min(initial=initial.max() or 1.0)
+        return Sizes(sizes, self._duration, float(scale))
 
 
 def _states_at(times: list[Floats], model: Model, atol: float) -> Request:
@@ -108,7 +107,8 @@ def _positive(parameter: Parameter) -> bool:
 
 
 def _middle(parameter: Parameter) -> float:
+    """In orders of magnitude. A range that reaches zero is taken to span four."""
     lower, upper = parameter.lower, parameter.upper
     if parameter.estimate and math.isfinite(upper - lower):
-        return math.sqrt(lower * upper) if lower > 0 else (lower + upper) / 2 or upper / 2
+        return math.sqrt(lower * upper) if lower > 0 else (upper or lower) / 100
     return parameter.nominal if math.isfinite(parameter.nominal) else 1.0

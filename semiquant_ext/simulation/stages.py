@@ -44,7 +44,7 @@ class Scope:
     request: Request
     inputs: Mapping[str, int]
     """The name in formulas of each entry of the parameter vector, and its position there."""
-    dependence: Mapping[str, Dependence]
+    dependence: MutableMapping[str, Dependence]
     """Of the inputs that are free."""
     least_units: Floats
     """Of the free parameters."""
@@ -95,7 +95,7 @@ class Stage:
         live = {name for name in used if found.get(name, CONSTANT).on}
         self._assignment = Assignment(changes, slots, live)
         changed = {name: _dependence(formula, found) for name, formula in changes.items()}
-        self.dependence: MutableMapping[str, Dependence] = ChainMap(changed, found)  # type: ignore[arg-type]
+        self.dependence: MutableMapping[str, Dependence] = ChainMap(changed, found)
 
         reached, unattached = self._choose_columns(scope)
         # The parent's parameters come first, so that its derivatives are copied as one block.
@@ -111,23 +111,22 @@ class Stage:
         self._carried = np.array([local[p] for p in self._initial], dtype=np.intp)
         self._unattached = scope.request.free[unattached]
         self._unattached_chain = np.equal.outer(unattached, self.free).astype(float)
-        self.positions, self.least_units = (
-            scope.request.free[self.free],
-            scope.least_units[self.free],
-        )
-        """Of this stage's parameters: where they are in the parameter vector, and their units."""
+        self.positions = scope.request.free[self.free]
+        """Of this stage's parameters in the parameter vector."""
+        self.least_units = scope.least_units[self.free]
+        self.by_differences: bool = bool(parent and parent.by_differences) or self._unsafe()
+        changed |= dict.fromkeys(model.states, Dependence(reached))
+
+    def _unsafe(self) -> bool:
+        """Whether AMICI's sensitivities may be wrong. Version 1.0 crashes on algebraic states."""
+        model = self.model
 
         def movers(name: str) -> frozenset:
-            return (
-                frozenset([name])
-                if name in model.states
-                else self.dependence.get(name, CONSTANT).on
-            )
+            if name in model.states:
+                return frozenset([name])
+            return self.dependence.get(name, CONSTANT).on
 
-        # AMICI 1.0 crashes on the sensitivities of algebraic states.
-        unsafe = self.plist and (model.equations.algebraic or entangled(model.switches, movers))
-        self.by_differences: bool = bool(unsafe or (parent and parent.by_differences))
-        changed |= dict.fromkeys(model.states, Dependence(reached))
+        return bool(self.plist) and (model.equations.algebraic or entangled(model.switches, movers))
 
     def _choose_columns(self, scope: Scope) -> tuple[frozenset[int], list[int]]:
         """Return the free parameters that the columns depend on, and those with an idle column."""
@@ -153,7 +152,7 @@ class Stage:
         n_slots = len(self._blank)
         values = self._blank if found is None else found.values[:n_slots]
         values = np.concatenate((values, parameters[self._inputs]))
-        if not differentiate:
+        if not differentiate or self.by_differences:
             self._assignment.apply(values, None)
             return Status(values)
         derivatives = np.zeros((len(values), len(self.free)))

@@ -36,8 +36,7 @@ class Problem:
     parameters: dict
     experiments: dict
     times: tuple[float, ...] = (1.0, 5.0)
-    bounds: tuple[float, float] = (0.01, 100.0)
-    """As multiples of each parameter's value."""
+    fixed: tuple[str, ...] = ()
 
     def having(self, **experiments):
         """These experiments come first."""
@@ -58,7 +57,12 @@ class Problem:
         ]
         tables = {
             "parameter": pd.DataFrame(
-                [(n, v, *np.multiply(v, self.bounds), "true") for n, v in self.parameters.items()],
+                [
+                    (n, v, None, None, "false")
+                    if n in self.fixed
+                    else (n, v, v / 100, v * 100, "true")
+                    for n, v in self.parameters.items()
+                ],
                 columns=["parameterId", "nominalValue", "lowerBound", "upperBound", "estimate"],
             ),
             "condition": pd.DataFrame(

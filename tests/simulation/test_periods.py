@@ -116,6 +116,14 @@ def test_the_units_of_amount_and_time_do_not_matter(tmp_path, accuracy, amount, 
     )
 
 
+def test_a_model_that_explodes_at_other_parameters_keeps_its_accuracy(tmp_path):
+    problem = replace(LINEAR.at(k=-10.0), fixed=("k",))
+    simulation = problem.simulator(tmp_path).simulate(
+        LINEAR.request(TIMES), LINEAR.values, "forward"
+    )
+    assert_close(simulation, linear_answer(LINEAR, TIMES))
+
+
 def test_a_rough_accuracy_takes_no_slow_transient_for_a_steady_state(tmp_path):
     problem = LINEAR.at(k=1e-3, p=2e-3, supply=1e-3)
     request = problem.request([INF], accuracy=Accuracy(1e-3, 1e-6))
