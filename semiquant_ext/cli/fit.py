@@ -8,7 +8,12 @@ from pathlib import Path
 
 import semiquant_ext as sq
 from semiquant_ext.cli.loading import add_problem_arguments, load_problem
-from semiquant_ext.cli.running import add_running_arguments, print_outcome, running_options
+from semiquant_ext.cli.running import (
+    add_running_arguments,
+    add_start_timeout,
+    print_outcome,
+    running_options,
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -55,6 +60,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="for ms: time (equal spans, the default), readings (equal numbers), or times: 2,5,7.5",
     )
     add_running_arguments(parser)
+    add_start_timeout(parser)
 
 
 def _knots(text: str) -> str | list[str]:
@@ -76,6 +82,7 @@ def run(options: Namespace) -> None:
         max_iterations=options.max_iterations,
         segments=options.segments,
         knots=options.knots,
+        start_timeout=options.start_timeout,
         **running_options(options),
     )
     print_outcome(out)

@@ -1,4 +1,4 @@
-"""The arguments that say where and how long starts run, and what is printed after them."""
+"""The arguments that say where and how long tasks run, and what is printed after a fit."""
 
 import json
 from argparse import ArgumentParser, Namespace
@@ -10,19 +10,22 @@ def add_running_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--workers", type=int, metavar="W", help="processes (default: all cores)")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
     parser.add_argument(
-        "--max-time", type=float, metavar="SECONDS", help="end with the starts finished by then"
+        "--max-time", type=float, metavar="SECONDS", help="end with the work finished by then"
     )
+    parser.add_argument("--quiet", action="store_true", help="show no progress bar")
+
+
+def add_start_timeout(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--start-timeout",
         type=float,
         metavar="SECONDS",
         help="fail a start that takes longer (default: after 10 minutes in one simulation)",
     )
-    parser.add_argument("--quiet", action="store_true", help="show no progress bar")
 
 
 def running_options(options: Namespace) -> dict[str, Any]:
-    names = ("workers", "scheduler", "max_time", "start_timeout")
+    names = ("workers", "scheduler", "max_time")
     return {name: getattr(options, name) for name in names} | {"progress": not options.quiet}
 
 

@@ -77,12 +77,15 @@ class Manifest:
 
 
 def differences(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    """One phrase for each key path at which two nested dicts differ."""
+    """One phrase for each key path at which two nested dicts differ.
+
+    A missing key counts as null, so a new setting that is off by default strands no older run.
+    """
     for key in {**old, **new}:
         before, after = old.get(key), new.get(key)
         if isinstance(before, dict) and isinstance(after, dict):
             yield from differences(before, after, f"{prefix}{key}.")
-        elif (key in old, encode(before)) != (key in new, encode(after)):
+        elif encode(before) != encode(after):
             was, now = (
                 json.dumps(side[key], default=str) if key in side else "not set"
                 for side in (old, new)

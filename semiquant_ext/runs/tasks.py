@@ -18,7 +18,7 @@ from semiquant_ext.runs.records import Outcome, Record
 from semiquant_ext.runs.serving import Job
 from semiquant_ext.runs.store import TaskStore
 
-__all__ = ["Execution", "Outcome", "Record", "TaskStore", "run_tasks"]
+__all__ = ["Execution", "Outcome", "Progress", "Record", "TaskStore", "run_tasks"]
 
 _SIGNAL_GRACE = 0.5  # seconds for a signal that killed a worker to reach this process too
 _LOG_INTERVAL = 30.0  # seconds between progress updates when stderr is no terminal
@@ -83,7 +83,7 @@ def run_tasks(
     outcomes = {key: stored[key] for key in wanted if key in stored and not stored[key].lost}
     pending = [key for key in wanted if key not in outcomes]
     with (
-        _Progress(label, len(outcomes), len(wanted), execution.progress) as progress,
+        Progress(label, len(outcomes), len(wanted), execution.progress) as progress,
         closing(_finishing(job, pending, execution, deadline)) as finishing,
     ):
         for key, outcome in finishing:
@@ -114,7 +114,7 @@ def _finishing(
         yield from run_on_cluster(job, keys, execution.scheduler, execution.task_timeout, deadline)
 
 
-class _Progress(tqdm):
+class Progress(tqdm):
     monitor_interval = 0  # tqdm's monitor thread would rule out forking
 
     def __init__(self, label: str, done: int, total: int, wanted: bool) -> None:

@@ -63,10 +63,15 @@ def test_a_moved_folder_opens_without_a_write_and_resumes(run, tmp_path):
 
 
 def test_another_identity_is_refused_with_each_difference(run):
-    other = {"problem": {"model": "b" * 64}, "seed": 1, "settings": {"box": [0, np.inf], "m": None}}
+    other = {
+        "problem": {"model": "b" * 64},
+        "seed": 1,
+        "settings": {"box": [0, np.inf], "m": 1, "off": None},
+    }
     message = refusal(run, other)
     assert "problem.model has changed; seed was 0 and is now 1" in message
-    assert "settings.n was 5 and is now not set; settings.m was not set and is now null" in message
+    assert "settings.n was 5 and is now not set; settings.m was not set and is now 1" in message
+    assert "settings.off" not in message
     assert "settings.box" not in message
 
 
