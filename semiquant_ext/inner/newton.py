@@ -110,7 +110,7 @@ class _Problem:
         self.dense = self.base.size * len(self.group) <= _DENSE
         self.jacobian = self._matrix(entries, self.base.size)
         self.penalty = self._matrix(penalties, n_bends)
-        self.transposed = self.jacobian.T if self.dense else self.jacobian.T.tocsr()
+        self.transposed = self.jacobian.T if self.dense else sparse.csr_array(self.jacobian.T)
         self.stiffness = self.penalty.T @ self.penalty
         self.bends, self.bend_group = np.concatenate(bends), np.concatenate(bend_group)
 

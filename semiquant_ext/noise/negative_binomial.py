@@ -80,7 +80,8 @@ class NegativeBinomial(Noise):
     ) -> Floats:
         mean, size = _mean_and_size(mean, parameters)
         # In terms of the share that is small near the Poisson limit, and so keeps its digits.
-        a, b, share, below = np.broadcast_arrays(bounds + 1, size, mean / (size + mean), sides > 0)
+        a, b, share = np.broadcast_arrays(bounds + 1, size, mean / (size + mean))
+        below = np.broadcast_to(sides > 0, a.shape)
         logs = log_betainc(a, b, share)
         logs[below] = np.log(special.betaincc(a[below], b[below], share[below]))
         if (far := below & (logs < -600)).any():
