@@ -19,6 +19,8 @@ from semiquant_ext.report.gradient import gradient_frame
 
 COLLECTION_TOLERANCE = 0.01
 GRADIENT_TOLERANCE = 1e-3
+# At the default accuracy, differences along an oscillation are noisier than that tolerance.
+FOR_DIFFERENCES = sq.Accuracy(rtol=1e-10)
 # Key in a solution file -> the field of ``objective.explain`` that holds its negative.
 SOLUTION_FIELDS = {"llh": "nll", "unnorm_log_posterior": "value"}
 
@@ -67,9 +69,9 @@ def gradient_error(problem: pypesto.Problem) -> float:
 def check(case: Case) -> tuple[bool, str]:
     """Whether the case gives its expected values, and what it gave."""
     try:
-        problem = sq.load(case.yaml)
-        explanation = problem.objective.explain(problem.objective.nominal)
-        slip = gradient_error(problem)
+        objective = sq.load(case.yaml).objective
+        explanation = objective.explain(objective.nominal)
+        slip = gradient_error(sq.load(case.yaml, accuracy=FOR_DIFFERENCES))
     except Exception as error:  # A crash is a miss, and must not hide the other cases.
         return False, f"{type(error).__name__}: {' '.join(str(error).split())}"
     passed, words = slip <= GRADIENT_TOLERANCE, []

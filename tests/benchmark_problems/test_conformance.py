@@ -29,7 +29,7 @@ def test_status_follows_likelihood_posterior_and_gradient(
     objective.nominal = np.ones(1)
     objective.explain = lambda x: SimpleNamespace(nll=nll, value=value)
     problem = pypesto.Problem(objective, [-5], [5], copy_objective=False)
-    monkeypatch.setattr(conformance, "sq", SimpleNamespace(load=lambda path: problem))
+    monkeypatch.setattr(conformance, "sq", SimpleNamespace(load=lambda path, **options: problem))
     assert conformance.main([*suite, "--only", "v2/"]) == status
     assert f"{1 - status} of 1 cases agree" in capsys.readouterr().out
 
