@@ -1,3 +1,11 @@
+from .analyses import compare as compare
+from .analyses import fisher_intervals as fisher_intervals
+from .analyses import invert as invert
+from .analyses import load_analyses as load_analyses
+from .analyses import predict as predict
+from .analyses import profile as profile
+from .analyses import sample as sample
+from .analyses import verdict as verdict
 from .api import check_gradient as check_gradient
 from .api import fit as fit
 from .api import load as load

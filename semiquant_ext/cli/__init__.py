@@ -13,10 +13,38 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from semiquant_ext.cli import check, example, fit, init, report, resume, simulate
+from semiquant_ext.cli import (
+    check,
+    compare,
+    example,
+    fit,
+    init,
+    invert,
+    predict,
+    profile,
+    report,
+    resume,
+    sample,
+    simulate,
+    verdict,
+)
 from semiquant_ext.errors import InputError, SemiquantError
 
-_COMMANDS = (example, init, check, fit, resume, report, simulate)
+_COMMANDS = (
+    example,
+    init,
+    check,
+    fit,
+    resume,
+    profile,
+    sample,
+    predict,
+    verdict,
+    invert,
+    compare,
+    report,
+    simulate,
+)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 

@@ -1,0 +1,266 @@
+"""The calls that say how sure a fit is, and what its instruments do.
+
+Each takes a result or a run folder. With a folder, finished work is kept there, the same call
+resumes it, and the tables and the report are written anew. ``workers``, ``max_time``, ``scheduler``
+and ``progress`` are as in ``fit``.
+"""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from typing import Any, TypeVar
+
+import pandas as pd
+import pypesto
+from numpy.typing import ArrayLike
+
+from semiquant_ext.api import Location, Run, load_run
+from semiquant_ext.errors import InputError
+from semiquant_ext.objective.adapter import Objective
+from semiquant_ext.options import choice, real_number, whole_number
+from semiquant_ext.report.outputs import write_outputs
+from semiquant_ext.runs.folder import RunFolder
+from semiquant_ext.runs.tasks import Execution
+from semiquant_ext.uncertainty import inversion, prediction
+from semiquant_ext.uncertainty.criteria import comparison
+from semiquant_ext.uncertainty.density import INNER_TREATMENTS
+from semiquant_ext.uncertainty.fisher import fisher_frame
+from semiquant_ext.uncertainty.fit import Fit
+from semiquant_ext.uncertainty.posterior import Posterior
+from semiquant_ext.uncertainty.prediction import Prediction
+from semiquant_ext.uncertainty.profiles import THRESHOLDS, Profiles, find_profiles
+from semiquant_ext.uncertainty.sampling import draw_posterior
+from semiquant_ext.uncertainty.stored import Analyses
+from semiquant_ext.uncertainty.subject import Analysis, Subject
+from semiquant_ext.uncertainty.verdicts import Verdicts, find_verdicts
+
+logger = logging.getLogger(__name__)
+
+MAX_DRAWS, MAX_CHAINS, MAX_POINTS = 100_000, 64, 10_000
+_SAMPLING = {"chains": 4, "seed": 0, "inner": "drawn"}
+
+Found = TypeVar("Found", bound=Analysis)
+
+
+def profile(
+    run: Run,
+    parameters: Sequence[str] | None = None,
+    level: float = 0.95,
+    *,
+    threshold: str = "corrected",
+    max_points: int = 50,
+    workers: int | None = None,
+    max_time: float | None = None,
+    scheduler: Any = None,
+    progress: bool = True,
+) -> Profiles:
+    """Profile likelihoods, with an interval and a verdict for each parameter.
+
+    A better optimum that turns up becomes the best fit, of the result or of the folder.
+
+    Parameters
+    ----------
+    parameters
+        Ids. By default all that are estimated, scales and noise too, but no spline's coefficients.
+    threshold
+        ``"corrected"`` allows for a noise scale that is estimated from few readings. ``"chi2"``
+        does not. They are the same where the noise is known.
+    max_points
+        On each side of a profile.
+    """
+    settings = {
+        "level": _level(level),
+        "threshold": choice("threshold", threshold, THRESHOLDS),
+        "max_points": whole_number("max_points", max_points, 1, MAX_POINTS),
+    }
+    with _opened(run, Execution(workers, scheduler, max_time, None, progress)) as subject:
+        return _kept(subject, find_profiles(subject, parameters, settings))
+
+
+def fisher_intervals(run: Run, level: float = 0.95) -> pd.DataFrame:
+    """Quick, approximate intervals from the curvature at the best fit."""
+    return fisher_frame(Fit.of(_result(run)), _level(level))
+
+
+def sample(
+    run: Run,
+    draws: int | None = None,
+    chains: int = 4,
+    seed: int = 0,
+    *,
+    inner: str = "drawn",
+    level: float = 0.95,
+    workers: int | None = None,
+    max_time: float | None = None,
+    scheduler: Any = None,
+    progress: bool = True,
+) -> Posterior:
+    """Draws from the posterior, with diagnostics and a credible band for each mapping.
+
+    Parameters
+    ----------
+    draws
+        Of each chain, after the warm-up. By default they go on until R-hat and the effective
+        sample size are good, to at most 4000. A larger number extends a folder's chains.
+    inner
+        ``"drawn"`` samples the inner parameters too. ``"optimum"`` keeps them at their optimum,
+        as Dorešić et al. (2024) do, which leaves out the mappings' own uncertainty.
+    """
+    settings = {
+        "chains": whole_number("chains", chains, 2, MAX_CHAINS),
+        "seed": whole_number("seed", seed, 0),
+        "inner": choice("inner", inner, INNER_TREATMENTS),
+    }
+    draws = None if draws is None else whole_number("draws", draws, 10, MAX_DRAWS)
+    level = _level(level)
+    with _opened(run, Execution(workers, scheduler, max_time, None, progress)) as subject:
+        return _kept(subject, draw_posterior(subject, draws, level, settings))
+
+
+def predict(
+    run: Run,
+    conditions: Mapping[str, Mapping[str, float]] | None = None,
+    times: ArrayLike | None = None,
+    *,
+    like: str | None = None,
+    posterior: Posterior | None = None,
+    level: float = 0.95,
+    workers: int | None = None,
+    max_time: float | None = None,
+    scheduler: Any = None,
+    progress: bool = True,
+) -> Prediction:
+    """Hidden states, outputs and expected readings, with credible intervals.
+
+    Parameters
+    ----------
+    conditions
+        New ones, in place of those that were measured, such as ``{"high": {"dose": 5}}``.
+    times
+        By default 41, from an experiment's start to its last reading. ``inf`` is the steady state.
+    like
+        The experiment that new conditions change, by default the first. Without new conditions,
+        the only one to predict.
+    posterior
+        By default the folder's, or else a new one with ``sample``'s defaults.
+    """
+    level = _level(level)
+    with _opened(run, Execution(workers, scheduler, max_time, None, progress)) as subject:
+        predictor = prediction.Predictor(subject.fit, conditions, like, times)
+        posterior = _posterior(subject, posterior)
+        return _kept(subject, prediction.predict(subject, predictor, posterior, level))
+
+
+def invert(
+    run: Run,
+    readings: ArrayLike,
+    mapping: str | None = None,
+    *,
+    posterior: Posterior | None = None,
+    level: float = 0.95,
+    workers: int | None = None,
+    max_time: float | None = None,
+    scheduler: Any = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """The model outputs behind new readings, with intervals that include each reading's noise.
+
+    ``mapping`` is its label, unless there is only one. ``posterior`` is as in ``predict``.
+    """
+    level, readings = _level(level), inversion.checked_readings(readings)
+    with _opened(run, Execution(workers, scheduler, max_time, None, progress)) as subject:
+        curve = inversion.chosen_curve(subject.fit, mapping)
+        posterior = _posterior(subject, posterior)
+        _warn(posterior)
+        return inversion.invert(subject.fit, posterior, curve, readings, level)
+
+
+def verdict(
+    run: Run,
+    observables: Sequence[str] | None = None,
+    seed: int = 0,
+    *,
+    workers: int | None = None,
+    max_time: float | None = None,
+    scheduler: Any = None,
+    progress: bool = True,
+) -> Verdicts:
+    """Whether readings are quantitative, relative, censored or nonlinear, and what to change.
+
+    ``observables`` are ids or shared mappings' names. By default they are those with an estimated
+    mapping or, if none has one, all.
+    """
+    seed = whole_number("seed", seed, 0)
+    with _opened(run, Execution(workers, scheduler, max_time, None, progress)) as subject:
+        return _kept(subject, find_verdicts(subject, observables, seed))
+
+
+def compare(runs: Sequence[Run] | Mapping[str, Run]) -> pd.DataFrame:
+    """AIC and BIC of fits to the same readings, from the best AIC to the worst."""
+    if isinstance(runs, str | PathLike | pypesto.Result):
+        runs = [runs]
+    if not isinstance(runs, Mapping):
+        runs = {str(n if isinstance(r, pypesto.Result) else r): r for n, r in enumerate(runs)}
+    if not runs:
+        raise InputError("There is nothing to compare. Give run folders or results.")
+    return comparison({name: Fit.of(_result(run)) for name, run in runs.items()})
+
+
+def load_analyses(folder: Location) -> Analyses:
+    """The profiles, posterior, prediction and verdicts that belong to a run's best fit."""
+    return Analyses.load(RunFolder.open(folder), Fit.of(load_run(folder)).values)
+
+
+def _level(level: float) -> float:
+    if not 0.5 <= (level := float(real_number("level", level))) <= 0.9999:
+        raise InputError(f"level is {level:g}. Give a share from 0.5 to 0.9999, such as 0.95.")
+    return level
+
+
+def _result(run: Run) -> pypesto.Result:
+    if isinstance(run, str | PathLike):
+        return load_run(run)
+    if not (isinstance(run, pypesto.Result) and type(run.problem.objective) is Objective):
+        raise InputError("This takes a run folder, or the result of a problem of semiquant_ext.")
+    return run
+
+
+@contextmanager
+def _opened(run: Run, execution: Execution) -> Iterator[Subject]:
+    if not isinstance(run, str | PathLike):
+        yield Subject(_result(run), None, execution)
+        return
+    folder = RunFolder.open(run)
+    with folder.locked():
+        yield Subject(load_run(run), folder, execution)
+
+
+def _kept(subject: Subject, found: Found) -> Found:
+    _warn(found)
+    _write(subject, found)
+    return found
+
+
+def _write(subject: Subject, found: Analysis) -> None:
+    if subject.folder is not None:
+        found.save(subject.folder)
+        write_outputs(subject.folder, subject.result)
+
+
+def _warn(found: Analysis) -> None:
+    for note in found.notes:
+        logger.warning("%s", note)
+
+
+def _posterior(subject: Subject, given: Posterior | None) -> Posterior:
+    if given is not None:
+        if not (isinstance(given, Posterior) and given.belongs_to(subject.fit.values)):
+            raise InputError("posterior is not one of this fit. Give what sample returned for it.")
+        return given
+    stored = subject.folder and Posterior.load(subject.folder)
+    if stored and stored.belongs_to(subject.fit.values):
+        return stored
+    posterior = draw_posterior(subject, None, 0.95, _SAMPLING)
+    _write(subject, posterior)
+    return posterior

@@ -1,0 +1,29 @@
+"""What the commands that analyse a run have in common."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from semiquant_ext.cli.running import add_running_arguments
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def add_run_arguments(parser: ArgumentParser, level: bool = True) -> None:
+    parser.add_argument("folder", metavar="RUN", help="a run folder")
+    if level:
+        parser.add_argument(
+            "--level", type=float, default=0.95, help="of intervals (default: 0.95)"
+        )
+    add_running_arguments(parser)
+
+
+def print_table(table: "pd.DataFrame") -> None:
+    if len(table):
+        print(table.to_string(index=False, na_rep="", float_format="{:.5g}".format))
+
+
+def print_files(options: Namespace, table: str) -> None:
+    folder = Path(options.folder).expanduser().resolve()
+    print(f"Table: {folder / table}\nReport: {folder / 'report.html'}")

@@ -1,0 +1,14 @@
+"""Compare fits to the same readings by AIC and BIC."""
+
+from argparse import ArgumentParser, Namespace
+
+import semiquant_ext as sq
+from semiquant_ext.cli.analysing import print_table
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("folders", nargs="+", metavar="RUN", help="run folders")
+
+
+def run(options: Namespace) -> None:
+    print_table(sq.compare(options.folders))

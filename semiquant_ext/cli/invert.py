@@ -1,0 +1,21 @@
+"""Turn readings into the model's amounts, with intervals.
+
+It uses the run's posterior, and samples one first if there is none.
+"""
+
+from argparse import ArgumentParser, Namespace
+
+import semiquant_ext as sq
+from semiquant_ext.cli.analysing import add_run_arguments, print_table
+from semiquant_ext.cli.running import running_options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run_arguments(parser)
+    parser.add_argument("readings", nargs="+", type=float, metavar="READING")
+    parser.add_argument("--mapping", metavar="NAME", help="which one, if there are several")
+
+
+def run(options: Namespace) -> None:
+    arguments = options.folder, options.readings, options.mapping
+    print_table(sq.invert(*arguments, level=options.level, **running_options(options)))

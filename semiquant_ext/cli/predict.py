@@ -1,0 +1,48 @@
+"""Predict hidden states, outputs and readings with intervals, also in new conditions.
+
+It uses the run's posterior, and samples one first if there is none.
+"""
+
+from argparse import ArgumentParser, Namespace
+
+import semiquant_ext as sq
+from semiquant_ext.cli.analysing import add_run_arguments, print_files
+from semiquant_ext.cli.loading import assignments
+from semiquant_ext.cli.running import running_options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run_arguments(parser)
+    parser.add_argument(
+        "--condition",
+        action="append",
+        metavar="ID=VALUE[,ID=VALUE]",
+        help="a condition that was not measured; may be repeated",
+    )
+    parser.add_argument(
+        "--like",
+        metavar="EXPERIMENT",
+        help="the one that new conditions change (default: the first), or the only one to predict",
+    )
+    parser.add_argument(
+        "--times", nargs="+", type=float, metavar="T", help="(default: 41, up to the last reading)"
+    )
+
+
+def run(options: Namespace) -> None:
+    conditions = options.condition and {
+        text: assignments(text.split(","), "--condition") for text in options.condition
+    }
+    prediction = sq.predict(
+        options.folder,
+        conditions,
+        options.times,
+        like=options.like,
+        level=options.level,
+        **running_options(options),
+    )
+    table = prediction.table
+    print(
+        f"Predicted {table['id'].nunique()} quantities in {table['experimentId'].nunique()} experiment(s)."
+    )
+    print_files(options, prediction.FILES["table"])

@@ -1,0 +1,39 @@
+"""Find each parameter's confidence interval by its profile likelihood.
+
+The same command finishes interrupted profiles.
+"""
+
+from argparse import ArgumentParser, Namespace
+
+import semiquant_ext as sq
+from semiquant_ext.cli.analysing import add_run_arguments, print_files, print_table
+from semiquant_ext.cli.running import running_options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run_arguments(parser)
+    parser.add_argument(
+        "--parameters", nargs="+", action="extend", metavar="ID", help="(default: all)"
+    )
+    parser.add_argument(
+        "--threshold",
+        default="corrected",
+        metavar="RULE",
+        help="corrected (default) allows for estimated noise; chi2 does not",
+    )
+    parser.add_argument(
+        "--max-points", type=int, default=50, metavar="N", help="on each side (default: 50)"
+    )
+
+
+def run(options: Namespace) -> None:
+    profiles = sq.profile(
+        options.folder,
+        options.parameters,
+        options.level,
+        threshold=options.threshold,
+        max_points=options.max_points,
+        **running_options(options),
+    )
+    print_table(profiles.table.drop(columns="threshold"))
+    print_files(options, profiles.FILES["table"])

@@ -1,0 +1,34 @@
+"""Judge whether readings are quantitative, relative, censored or nonlinear."""
+
+from argparse import ArgumentParser, Namespace
+
+import semiquant_ext as sq
+from semiquant_ext.cli.analysing import add_run_arguments, print_files
+from semiquant_ext.cli.running import running_options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run_arguments(parser, level=False)
+    parser.add_argument(
+        "--observables",
+        nargs="+",
+        action="extend",
+        metavar="ID",
+        help="(default: those with a mapping, or else all)",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="of the bootstrap (default: 0)")
+
+
+def run(options: Namespace) -> None:
+    verdicts = sq.verdict(
+        options.folder, options.observables, options.seed, **running_options(options)
+    )
+    for row in verdicts.table.itertuples():
+        print(f"{row.observableId}: {row.verdict}. {row.evidence}")
+        for title, text in ("Formula", row.formula), ("Change", row.change):
+            if text:
+                print(f"  {title}: {text}")
+    print(
+        "Lines that begin with 'mappings:' go in the problem's 'extensions: semiquant_ext:' block."
+    )
+    print_files(options, verdicts.FILES["table"])

@@ -1,0 +1,181 @@
+"""What an instrument could be, and the fit of the whole problem under each of these mappings."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from semiquant_ext.arrays import Floats, Ints
+from semiquant_ext.errors import InputError, suggest
+from semiquant_ext.inner.curves import Curve
+from semiquant_ext.mappings.affine import Affine
+from semiquant_ext.mappings.base import Basis, Mapping, Shape
+from semiquant_ext.mappings.beta import BetaCdf
+from semiquant_ext.mappings.fret import Fret
+from semiquant_ext.mappings.hill import Hill
+from semiquant_ext.mappings.logarithm import Logarithm
+from semiquant_ext.mappings.parametric import Form, Parametric
+from semiquant_ext.mappings.power import Power
+from semiquant_ext.mappings.spline import Spline
+from semiquant_ext.objective.evaluator import EvaluationError
+from semiquant_ext.objective.explanation import explain
+from semiquant_ext.simulation.protocol import SimulationError
+from semiquant_ext.uncertainty.fit import Fit
+
+
+@dataclass(frozen=True)
+class _Unit(Affine):
+    """The output itself. Unlike no mapping, it also takes a marked scale and offset out."""
+
+    def prepare(self, readings: Floats) -> Basis:
+        known = np.array([0.0, 1.0])
+        return replace(super().prepare(readings), lower=known, upper=known, level=None)
+
+
+@dataclass(frozen=True)
+class _Clipped(Parametric):
+    """A line that is level below a knee, or above it."""
+
+    above: bool = False
+
+    def form(self) -> Form:
+        return Form((Shape("knee", None, 0.02, 0.98, 0.5),), stretched=True)
+
+    def curve(self, inputs: Floats, *shapes: float) -> Floats:
+        return np.minimum(inputs, shapes[0]) if self.above else np.maximum(inputs, shapes[0])
+
+    def slopes(self, inputs: Floats, *shapes: float) -> list[Any]:
+        level = (inputs > shapes[0]) == self.above
+        return [1.0 * ~level, 1.0 * level]
+
+
+UNIT, LINE, BENT, SPLINE = "quantitative", "relative", "stiff spline", "spline"
+CLIPPED = ("level at low outputs", "level at high outputs")
+FORMULAS = {
+    "fret": "offset + scale * y / (1 - y)",
+    "michaelis-menten": "offset + scale * y / (half + y)",
+    "power": "offset + scale * y^exponent",
+    "logarithm": "offset + scale * log(y + shift)",
+    "hill": "offset + scale * y^exponent / (half^exponent + y^exponent)",
+    "beta_cdf": "offset + scale * BetaCDF(y)",
+}
+MAPPINGS: dict[str, Mapping] = {
+    UNIT: _Unit(),
+    LINE: Affine(),
+    # Three degrees of freedom follow any one or two bends. More would cost the test its power.
+    BENT: Spline(n_coefficients=5),
+    SPLINE: Spline(),
+    CLIPPED[0]: _Clipped(),
+    CLIPPED[1]: _Clipped(above=True),
+    "fret": Fret(),
+    "michaelis-menten": Hill(exponent=1.0),
+    "power": Power(),
+    "logarithm": Logarithm(),
+    "hill": Hill(),
+    "beta_cdf": BetaCdf(),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Suspect:
+    """An observable, or those that share a mapping, with all of their gels."""
+
+    name: str
+    observables: list[str]
+    rows: Ints
+    settings: dict[str, Any]
+    """What all of its candidates have in common."""
+
+    def under(self, fit: Fit, candidate: str) -> Fit:
+        """Raises ``InputError`` if the readings are too few for it."""
+        mapping = replace(MAPPINGS[candidate], **self.settings)
+        return fit.with_mappings(dict.fromkeys(self.observables, mapping))
+
+    def curves(self, fit: Fit) -> list[Curve]:
+        return [c for c in fit.layout.likelihood.curves if c.label.partition("[")[0] == self.name]
+
+
+def suspects(fit: Fit, names: Sequence[str] | None) -> list[Suspect]:
+    """By default those with an estimated mapping or, if none has one, all that are not ordinal."""
+    study, settings, fitted = fit.layout.study, fit.layout.settings, explain(fit.point).mappings
+    rows, members = study.measurements, dict[str, list[int]]()
+    for index in np.unique(rows.observable[np.isnan(rows.category)]).tolist():
+        mapping = settings.mappings.get(study.observables[index].id)
+        members.setdefault((mapping and mapping.shared) or study.observables[index].id, []).append(
+            index
+        )
+    found = {}
+    for name, indices in members.items():
+        ids = [study.observables[index].id for index in indices]
+        ends = [m([m.low, m.high]) for key, m in fitted.items() if key.partition("[")[0] == name]
+        falls = {bool(high < low) for low, high in ends}
+        direction = "auto" if len(falls) > 1 else "decreasing" if True in falls else "increasing"
+        old = settings.mappings.get(ids[0])
+        common = {"shared": old and old.shared, "per": old and old.per, "direction": direction}
+        found[name] = Suspect(name, ids, np.flatnonzero(np.isin(rows.observable, indices)), common)
+    if not found:
+        raise InputError("All readings are ordinal, and categories have no mapping to judge.")
+    if names is None:
+        return [suspect for suspect in found.values() if suspect.curves(fit)] or [*found.values()]
+    names = [names] if isinstance(names, str) else list(names)
+    if unknown := [str(name) for name in names if name not in found]:
+        raise InputError(
+            *(f"There are no readings {n!r} to judge. {suggest(n, found)}" for n in unknown)
+        )
+    if not names:
+        raise InputError("observables is empty. Name some, or leave it out.")
+    return [found[name] for name in dict.fromkeys(names)]
+
+
+def best_refit(variant: Fit, suspect: Suspect, starts: Sequence[dict[str, float]]) -> Fit | None:
+    """The best of a descent from each start. None if the candidate has no value at any."""
+    found = []
+    for start in starts:
+        try:
+            found.append(variant.refitted(_with_best_shapes(variant, suspect, start)))
+        except EvaluationError:
+            continue
+    return min(found, key=lambda fit: fit.point.value, default=None)
+
+
+def estimates(fit: Fit) -> dict[str, float]:
+    return dict(zip(fit.ids(fit.region.free), fit.values[fit.region.free].tolist(), strict=True))
+
+
+def values_from(variant: Fit, start: dict[str, float]) -> Floats:
+    """Its own values, with those of the start for the free parameters that it names."""
+    values, free = variant.values.copy(), variant.region.free
+    values[free] = [start.get(n, v) for n, v in zip(variant.ids(free), values[free], strict=True)]
+    return values
+
+
+def _with_best_shapes(variant: Fit, suspect: Suspect, start: dict[str, float]) -> Floats:
+    """A curve's shape has local optima, so a grid is tried first, with the outputs held."""
+    values, space = values_from(variant, start), variant.space
+    shapes = np.array([curve.shape_slots for curve in suspect.curves(variant)]).T
+    shapes = shapes[np.isin(shapes[:, 0], variant.region.free)]
+    if not len(shapes):
+        return values
+    evaluator, best = space.evaluator, (math.inf, values)
+    table = values[: len(variant.layout.study.parameters)]
+    try:
+        outputs = evaluator.simulator.simulate(evaluator.request, table).values
+    except SimulationError as error:
+        raise EvaluationError(str(error)) from error
+    shares = np.linspace(0.1, 0.9, 9 if len(shapes) == 1 else 4)
+    for places in itertools.product(shares, repeat=len(shapes)):
+        trial = values.copy()
+        for slots, place in zip(shapes, places, strict=True):
+            low, high = variant.region.lower[slots], variant.region.upper[slots]
+            trial[slots] = (
+                low + place * (high - low) if high[0] < 1 else low * (high / low) ** place
+            )
+        try:
+            value = evaluator.given(space.vector(space.position(trial)), outputs).value
+        except EvaluationError:
+            continue
+        best = min(best, (value, trial), key=lambda pair: pair[0])
+    return best[1]

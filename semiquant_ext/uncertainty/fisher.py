@@ -1,0 +1,131 @@
+"""Intervals from the Fisher matrix, and how far a profile must rise to leave its interval.
+
+Twice the rise is chi-square where the noise is known. An estimated noise scale comes out too small
+by the degrees of freedom that the fit has used. With n readings that leave v of them, a linear
+model's interval is exactly where the rise is below
+
+    n / 2 * log(1 + t_v^2 / v).
+
+That is used here, with effective degrees of freedom. A parameter that rests on several noise
+scales gets Satterthwaite's v, by their shares of its variance.
+"""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from semiquant_ext.arrays import Floats, Ints, scatter
+from semiquant_ext.objective.evaluator import EvaluationError, plan_inner
+from semiquant_ext.uncertainty.fit import Fit
+
+# Beyond this many entries in the Jacobian, the inner parameters stay projected out.
+_MOST_ENTRIES = 2e7
+# Of columns of length 1: what is smaller is the error of the sensitivities.
+_SINGULAR = 1e-7
+
+
+class Fisher:
+    """For some of a fit's parameters. ``errors`` are of the log10 where ``fit.logarithmic``.
+
+    ``leverages`` are the degrees of freedom that each reading gives to the fit.
+    """
+
+    def __init__(self, fit: Fit, slots: Ints) -> None:
+        self._fit, guide = fit, fit.space.guide
+        self._n_rows = len(fit.layout.likelihood.readings)
+        inner = guide.plan.solver.slots
+        if self._n_rows * len(slots) <= _MOST_ENTRIES:
+            inner = np.setdiff1d(inner, slots)
+        logarithmic = frozenset(np.flatnonzero(fit.logarithmic).tolist())
+        joint = guide.changed(plan=plan_inner(fit.layout, inner.tolist()), rescaled=logarithmic)
+        joint = joint.changed(free=np.flatnonzero(np.isin(joint.outer, fit.region.free)))
+        self.errors = np.full(len(fit.values), np.nan)
+        self._columns = {int(slot): column for column, slot in enumerate(joint.column_slots)}
+        try:
+            point = joint.at(joint.scales.from_linear(fit.values[joint.outer]), order=2)
+            rows, self.leverages = point.whitened(), point.leverages()
+        except EvaluationError:
+            self._columns = {}
+            self.leverages = np.full(self._n_rows, len(fit.region.free) / self._n_rows)
+            return
+        lengths = np.linalg.norm(rows, axis=0)
+        rows = np.pad(rows, ((0, max(0, len(lengths) - len(rows))), (0, 0)))
+        left, sizes, right = np.linalg.svd(rows / np.where(lengths, lengths, 1.0), False)
+        left = left[: self._n_rows] * (sizes > _SINGULAR)
+        self.leverages = self.leverages + (left**2).sum(axis=1)
+        root = right / np.maximum(sizes, _SINGULAR**2)[:, None]
+        self._influence = left @ root
+        with np.errstate(all="ignore"):
+            self.errors[joint.column_slots] = np.linalg.norm(root, axis=0) / lengths
+
+    @cached_property
+    def _scale_of_row(self) -> Ints:
+        """One estimated parameter of each row's noise scale, or one past the last slot."""
+        fit = self._fit
+        arguments = fit.layout.likelihood.noise_formulas[0].arguments
+        scales = fit.region.free[fit.is_noise_scale[fit.region.free]]
+        return np.where(np.isin(arguments, scales), arguments, len(fit.values)).min(axis=0)
+
+    def _by_scale(self, by_row: Floats) -> Floats:
+        return scatter(self._scale_of_row, by_row, len(self._fit.values) + 1)
+
+    def threshold(self, level: float, slot: int | None = None) -> float:
+        """The rise of the objective at the ends of a parameter's interval."""
+        counts = self._by_scale(np.ones(self._n_rows))
+        left = np.maximum(counts - self._by_scale(self.leverages), 0.5)
+        if slot is not None and counts[slot]:
+            return _of_noise_scale(counts[slot], left[slot], level)
+        shares = counts
+        if slot in self._columns and not self._fit.is_noise_scale[slot]:
+            shares = self._by_scale(self._influence[:, self._columns[slot]] ** 2)
+        shares = shares / shares.sum() if shares.sum() > 0 else counts / counts.sum()
+        estimated = shares[:-1] * counts[:-1] / left[:-1]
+        if not (doubt := (estimated**2 / left[:-1]).sum()) > 1e-12:
+            return plain_threshold(level)
+        inflation = estimated.sum() + shares[-1]
+        freedom = inflation**2 / doubt
+        quantile = special.stdtrit(freedom, (1 + level) / 2)
+        return float(freedom * inflation / 2 * np.log1p(quantile**2 / freedom))
+
+    def p_value(self, rise: float, count: int, rows: Ints) -> float:
+        """Of the rise that fixing ``count`` parameters of these rows causes, away from bounds."""
+        scales = self._scale_of_row
+        if (scales[rows] == len(self._fit.values)).all():
+            return float(special.chdtrc(count, 2 * max(rise, 0.0)))
+        rows = np.flatnonzero(np.isin(scales, scales[rows]))
+        left = max(len(rows) - self.leverages[rows].sum(), 0.5)
+        with np.errstate(over="ignore"):
+            ratio = np.expm1(2 * max(rise, 0.0) / len(rows)) * left / count
+        return float(special.fdtrc(count, left, ratio))
+
+
+def plain_threshold(level: float, freedom: int = 1) -> float:
+    return float(special.chdtri(freedom, 1 - level) / 2)
+
+
+def _of_noise_scale(count: float, left: float, level: float) -> float:
+    """The squared residuals sum to a chi-square variable, which gives the rise at the truth."""
+    ratios = special.chdtri(left, (np.arange(2000) + 0.5) / 2000) / count
+    return float(np.quantile(count / 2 * (ratios - 1 - np.log(ratios)), level))
+
+
+def fisher_frame(fit: Fit, level: float = 0.95) -> pd.DataFrame:
+    """Intervals that are cut off at the bounds. They are NaN where there are no derivatives."""
+    slots = fit.reported
+    fisher, values = Fisher(fit, slots), fit.values[slots]
+    thresholds = np.array([fisher.threshold(level, slot) for slot in slots.tolist()])
+    reach = np.outer([-1, 1], fisher.errors[slots] * np.sqrt(2 * thresholds))
+    with np.errstate(all="ignore"):
+        ends = np.where(fit.logarithmic[slots], values * 10**reach, values + reach)
+    lower, upper = np.clip(ends, fit.region.lower[slots], fit.region.upper[slots])
+    return pd.DataFrame(
+        {
+            "parameterId": fit.ids(slots),
+            "estimate": values,
+            "lower": lower,
+            "upper": upper,
+            "method": "Fisher matrix (approximate)",
+        }
+    )

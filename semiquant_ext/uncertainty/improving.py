@@ -1,0 +1,34 @@
+"""Makes a better optimum that an analysis has come across the run's best fit."""
+
+from dataclasses import replace
+
+from semiquant_ext.arrays import Floats
+from semiquant_ext.runs.tasks import Outcome
+from semiquant_ext.search.multistart import STARTS
+from semiquant_ext.search.results import gather
+from semiquant_ext.search.settings import DEFAULT, SearchSettings
+from semiquant_ext.search.start import Searcher
+from semiquant_ext.uncertainty.subject import Subject
+from semiquant_ext.uncertainty.tracing import REAL_GAIN
+
+
+def improved(subject: Subject, values: Floats) -> bool:
+    """Polishes the values at the user's accuracy. If they are better, the best start takes them."""
+    fit, best = subject.fit, subject.result.optimize_result.list[0]
+    public, number = fit.objective.evaluator, int(best.id)
+    searcher = Searcher(fit.objective, fit.region, SearchSettings(), seed=0)
+    points = {number: public.scales.from_linear(values[public.outer])}
+    record = searcher.go_on(DEFAULT, points, number)
+    if not record["fval"] < best.fval - REAL_GAIN / 2:
+        return False
+    record = {key: value for key, value in record.items() if key not in ("n_fval", "n_grad")}
+    if subject.folder is not None:
+        # The later stages of a fit replace a start's record only with a better one.
+        store = subject.folder.store(STARTS)
+        stored = store.load()[number]
+        store.save(number, replace(stored, record=(stored.record or {}) | record))
+    outcome = Outcome(dict(best) | record, None, best.time)
+    best.update(
+        gather(subject.result.problem, {number: outcome}, best.optimizer).optimize_result[0]
+    )
+    return True

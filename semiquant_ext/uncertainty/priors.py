@@ -1,0 +1,93 @@
+"""The priors of the posterior. All are proper, and none depends on the readings' units.
+
+A parameter has its prior from the table, or else is uniform on its scale between its bounds.
+Where a bound is infinite:
+
+- a positive factor (a scale or a noise scale) is log-uniform within 1000 times its estimate;
+- any other is uniform within 10 sizes of its estimate, and a spline's coefficient within 2. A size
+  is the change that moves a prediction across the range of its readings, or the estimate itself.
+
+A spline's bending is normal as well: its penalty as it stands for a noise of 5% of that range.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from semiquant_ext.arrays import Bools, Floats, groups_of, spread
+from semiquant_ext.inner.curves import Curve
+from semiquant_ext.tables.layout import Layout
+from semiquant_ext.uncertainty.fit import Fit
+
+_FACTOR, _SIZES, _COEFFICIENT_SIZES = 1000.0, 10.0, 2.0
+_TYPICAL_NOISE = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    """By parameter, on linear scale."""
+
+    lower: Floats
+    upper: Floats
+    log_uniform: Bools
+    """Whether the table's prior, if any, is a density of the logarithm."""
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Support":
+        values, parameters = fit.values, fit.layout.parameters
+        lower, upper = fit.region.lower.copy(), fit.region.upper.copy()
+        for curve in fit.layout.likelihood.curves:
+            # A direction that the data chose stays as they chose it.
+            if curve.basis.reversible is not None:
+                slots = curve.slots[curve.basis.reversible]
+                (lower if values[slots].sum() >= 0 else upper)[slots] = 0.0
+        stated = np.array([parameter.prior is not None for parameter in parameters], bool)
+        sizes = _sizes(fit)
+        reach = np.where(stated, _FACTOR, _SIZES) * np.maximum(sizes, np.abs(values))
+        reach = np.where(fit.is_coefficient, _COEFFICIENT_SIZES * sizes, reach)
+        reach = np.where(reach > 0, reach, _SIZES)
+        factor = fit.is_factor & ~stated
+        lower = np.where(factor & (lower == 0), values / _FACTOR, lower)
+        upper = np.where(factor, values * _FACTOR, upper)
+        on_log = [p.scale != "lin" and (p.prior is None or p.prior.on_scale) for p in parameters]
+        return cls(
+            np.where(np.isinf(lower), values - reach, lower),
+            np.where(np.isinf(upper), values + reach, upper),
+            factor | on_log,
+        )
+
+
+def with_bending_priors(layout: Layout) -> Layout:
+    """A penalty that follows the noise scale, or the outputs, has no constant normalisation."""
+    likelihood = layout.likelihood
+
+    def fixed(curve: Curve) -> Curve:
+        noise = _TYPICAL_NOISE * spread(likelihood.readings[curve.rows])
+        return replace(
+            curve,
+            basis=replace(curve.basis, penalty_drift=None),
+            penalty_weight=1.0 if curve.basis.penalty_is_absolute else noise**-2,
+            penalty_power=0,
+        )
+
+    curves = tuple(map(fixed, likelihood.curves))
+    return replace(layout, likelihood=replace(likelihood, curves=curves))
+
+
+def _sizes(fit: Fit) -> Floats:
+    """0 for a parameter that moves no prediction directly."""
+    evaluation, count = fit.point.evaluation, len(fit.values)
+    likelihood, sizes = evaluation.likelihood, np.zeros(count)
+    arguments = likelihood.signal.arguments
+    partials = likelihood.signal.partials(evaluation.workspace)
+    slopes = np.ones(arguments.shape) if partials is None else np.abs(partials)
+    position, rows = np.nonzero(arguments < count)
+    for uses in groups_of(arguments[position, rows]):
+        where = position[uses], rows[uses]
+        if steepest := slopes[where].max():
+            sizes[arguments[where][0]] = spread(likelihood.readings[where[1]]) / steepest
+    for curve, placement in zip(likelihood.curves, evaluation.placements, strict=True):
+        steepest = np.abs(placement.design).max(axis=0)
+        span = spread(likelihood.readings[curve.rows])
+        sizes[curve.slots] = span / np.where(steepest > 0, steepest, 1.0)
+    return sizes

@@ -1,0 +1,198 @@
+"""One side of one profile: a parameter is walked away from the fit, and the others follow.
+
+Steps are measured in r = sqrt(2 * rise), which grows evenly along a parabola. So the crossing of
+the threshold is interpolated in r.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from semiquant_ext.arrays import Floats
+from semiquant_ext.objective.evaluator import EvaluationError, Point
+from semiquant_ext.runs.records import Record
+from semiquant_ext.search.space import Space
+from semiquant_ext.search.walk import ITERATION_LIMIT
+from semiquant_ext.uncertainty.fit import Fit, descend
+
+THRESHOLD, BOUND, POINT_CAP, FAILING = "threshold", "bound", "point cap", "failing simulation"
+BETTER = "better fit"
+REAL_GAIN = 0.05
+"""A fall below the fit that is a better optimum, and not a last digit."""
+
+# Where there is no bound, the walk ends so many decades away. Further out lies rounding error.
+_FARTHEST = 6
+_MOST_FAILURES = 6
+_MOST_REFINEMENTS = 5
+# The last point lies this close to the threshold, as a share of its r.
+_CLOSE = 0.03
+
+
+class _Stop(NamedTuple):
+    distance: float
+    objective: float
+    values: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class _Logging(Space):
+    seen: list[float] = field(default_factory=list)
+
+    def at(self, position: Floats) -> Point:
+        self.seen.append(-math.inf)
+        point = super().at(position)
+        self.seen[-1] = point.value
+        return point
+
+    def blocked(self, end: Point) -> bool:
+        """Whether a last step failed, or gained and then had no derivatives."""
+        return min(self.seen[-3:]) < end.value - 1e-3
+
+
+class Trace:
+    """``error`` is a guess at the standard error. A ``rough`` trace only tells how the side ends."""
+
+    def __init__(
+        self, fit: Fit, slot: int, sign: int, threshold: float, error: float, rough: bool = False
+    ) -> None:
+        self._fit, self._slot, self._sign, self._rough = fit, slot, sign, rough
+        self._space, self._origin = fit.holding(slot), float(fit.values[slot])
+        self._logarithmic = bool(fit.logarithmic[slot])
+        self._bound = float((fit.region.upper if sign > 0 else fit.region.lower)[slot])
+        self._floor, self._goal = fit.point.value, math.sqrt(2 * threshold)
+        self._stride = self._goal / (1.4 if rough else 3.9)
+        width = fit.region.upper[slot] - fit.region.lower[slot]
+        size = 1.0 if self._logarithmic else min(width, abs(self._origin) or error or 1.0)
+        size = size if math.isfinite(size) else 1.0
+        self._longest = (2.0 if rough else 1.0) if self._logarithmic else width / 5
+        self._first = min(self._stride * error if error > 0 else math.inf, size / 4)
+        if not self._logarithmic:
+            self._room = min(abs(self._bound - self._origin), 10**_FARTHEST * size)
+        elif 0 < self._bound < math.inf:
+            self._room = max(0.0, sign * math.log10(self._bound / self._origin))
+        else:
+            self._room = _FARTHEST
+        self._stops = [_Stop(0.0, self._floor, fit.values)]
+
+    def run(self, max_points: int, stops_if_better: bool, rivals: Sequence[Floats] = ()) -> Record:
+        """The points, why they end, and the interval's end on linear scale.
+
+        Where the valley rises above the threshold, each of the ``rivals`` may lie in one that
+        goes on.
+        """
+        earlier: list[_Stop] = []
+        waiting = list(rivals)
+        while True:
+            reason = self._walk(max_points, stops_if_better)
+            distance = self._crossing() if reason == THRESHOLD else self._stops[-1].distance
+            if reason != THRESHOLD or (stop := self._further(distance, waiting)) is None:
+                break
+            earlier += [old for old in self._stops if old.distance < stop.distance]
+            self._stops = [stop]
+        stops = sorted(earlier + self._stops, key=lambda stop: stop.distance)
+        return {
+            "reason": reason,
+            "end": self._bound if reason == BOUND else self._value(distance),
+            "rivalled": bool(earlier),
+            "rises": np.array([stop.objective for stop in stops]) - self._fit.point.value,
+            "values": np.array([stop.values for stop in stops]),
+        }
+
+    def _further(self, end: float, rivals: list[Floats]) -> _Stop | None:
+        """A point past the end and still below the threshold. Rivals that were tried are removed."""
+        while rivals:
+            values = rivals.pop()
+            origin, place = self._fit.places(np.array([self._fit.values, values]))[:, self._slot]
+            distance = min(max(self._sign * (place - origin), 1.02 * end), self._room)
+            rival = _Stop(distance, math.inf, values)
+            stop = self._visit(distance, rival, rival)
+            if stop is not None and self._root(stop) < (1 - _CLOSE) * self._goal:
+                return stop
+        return None
+
+    def _walk(self, max_points: int, stops_if_better: bool) -> str:
+        step, failures = self._first, 0
+        for _ in range(4 * max_points):
+            last = self._stops[-1]
+            if last.objective < self._floor - REAL_GAIN:
+                if stops_if_better:
+                    return BETTER
+                self._floor = last.objective
+            if last.distance >= self._room * (1 - 1e-12):
+                return BOUND
+            if len(self._stops) > max_points:
+                break
+            step = min(step, self._longest, self._room - last.distance)
+            smallest = 2e-3 * last.distance + 1e-6 * self._first
+            if (stop := self._visit(last.distance + step, last, self._stops[-2:][0])) is None:
+                step, failures = step / 3, failures + 1
+                if failures >= _MOST_FAILURES or step < smallest:
+                    return FAILING
+                continue
+            gain = abs(self._root(stop) - self._root(last))
+            # A leap may be the others' fall into a worse optimum, which a shorter step avoids.
+            if gain > 2.2 * self._stride and step > smallest and stop.objective > last.objective:
+                step *= max(self._stride / gain, 0.1)
+                continue
+            self._stops.append(stop)
+            failures = max(failures - 1, 0)
+            if self._root(stop) >= self._goal:
+                return THRESHOLD
+            wanted = min(self._stride, 1.01 * self._goal - self._root(stop))
+            step *= min(wanted / max(gain, 1e-9), 2.5)
+        return POINT_CAP
+
+    def _crossing(self) -> float:
+        inside, outside = self._stops[-2:]
+        for turn in range(_MOST_REFINEMENTS + 1):
+            below, above = self._goal - self._root(inside), self._root(outside) - self._goal
+            share = below / (below + above)
+            distance = inside.distance + share * (outside.distance - inside.distance)
+            close = min(below, above) < _CLOSE * self._goal
+            if close or self._rough or turn == _MOST_REFINEMENTS:
+                break
+            if (stop := self._visit(distance, inside, outside)) is None:
+                break
+            self._stops.append(stop)
+            inside, outside = (stop, outside) if self._root(stop) < self._goal else (inside, stop)
+        return distance
+
+    def _root(self, stop: _Stop) -> float:
+        return math.sqrt(2 * max(stop.objective - self._floor, 0.0))
+
+    def _value(self, distance: float) -> float:
+        change, region = self._sign * distance, self._fit.region
+        value = self._origin * 10**change if self._logarithmic else self._origin + change
+        return float(np.clip(value, region.lower[self._slot], region.upper[self._slot]))
+
+    def _visit(self, distance: float, near: _Stop, other: _Stop) -> _Stop | None:
+        """The optimum at this distance, or None if failures kept the descent from it."""
+        values = near.values.copy()
+        values[self._slot] = self._value(distance)
+        base = self._space
+        space = _Logging(base.evaluator, base.guide, replace(base.region, values=values))
+        guesses = [space.position(near.values)]
+        if other is not near:
+            share = (distance - near.distance) / (other.distance - near.distance)
+            guesses.append(guesses[0] + share * (space.position(other.values) - guesses[0]))
+        starts = []
+        for guess in guesses:
+            try:
+                starts.append(space.at(np.clip(guess, *space.bounds)))
+            except EvaluationError:
+                continue
+        if not starts:
+            return None
+        start = min(starts, key=lambda point: point.value)
+        space.seen[:] = [start.value]
+        try:
+            landing = descend(space, start)
+        except EvaluationError:
+            return None
+        stop = _Stop(distance, landing.point.value, space.values(landing.point))
+        # An unfinished descent bounds the profile from above. Below the threshold, that will do.
+        unfinished = landing.status == ITERATION_LIMIT or space.blocked(landing.point)
+        return None if unfinished and self._root(stop) >= self._goal else stop

@@ -1,0 +1,224 @@
+"""Whether readings are quantitative, relative, censored or nonlinear (Dorešić et al., Figure 7)."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from semiquant_ext.arrays import Floats, spread
+from semiquant_ext.objective.explanation import monotone_courses
+from semiquant_ext.registry import MAPPINGS as REGISTERED
+from semiquant_ext.runs.records import Record
+from semiquant_ext.uncertainty.candidates import (
+    CLIPPED,
+    FORMULAS,
+    LINE,
+    MAPPINGS,
+    SPLINE,
+    UNIT,
+    Suspect,
+    suspects,
+)
+from semiquant_ext.uncertainty.criteria import Criteria
+from semiquant_ext.uncertainty.fit import Fit
+from semiquant_ext.uncertainty.judging import Judge
+from semiquant_ext.uncertainty.subject import Analysis, Subject
+
+CENSORED, NONLINEAR, UNDECIDED = "censored", "nonlinear", "undecided"
+
+# The bootstrap has 49 replicates, and a line is rejected if at most one gains as much. It ends
+# after the first 14 if two of those do (Besag and Clifford, 1991).
+_FIRST_BATCHES, _BATCHES = 2, 7
+BENT_BELOW = 0.04
+_SIGNIFICANT = 0.01
+# Models within this much AICc of each other fit as well as each other.
+_AS_GOOD = 2.0
+_FORMS = (*CLIPPED, *FORMULAS)
+_COLUMNS = (
+    *("observableId", "verdict", "limit", "formula", "change", "evidence", "doubt"),
+    *("bend", "pLinear", "pQuantitative", "pLackOfFit", "pAgreement"),
+)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Verdicts(Analysis):
+    """``table`` has a row for each mapping, and ``candidates`` one for each refit."""
+
+    NAME: ClassVar = "verdicts"
+    FILES: ClassVar = {"table": "verdicts.tsv", "candidates": "verdict_candidates.tsv"}
+
+    candidates: pd.DataFrame = field(repr=False)
+
+
+def find_verdicts(subject: Subject, names: Sequence[str] | None, seed: int) -> Verdicts:
+    fit, settings = subject.fit, {"seed": seed}
+    judge = Judge(fit, seed)
+    # A suspect's number is its first observable's, so that tasks outlast another choice of names.
+    column = fit.layout.study.measurements.observable
+    chosen = {int(column[suspect.rows].min()): suspect for suspect in suspects(fit, names)}
+    firsts = subject.records("verdicts/lines", settings, lambda n: judge.first(chosen[n]), chosen)
+
+    def each(
+        stage: str, task: Any, numbers: list[int], items: range, width: int
+    ) -> dict[int, list[Record]]:
+        def job(key: int) -> Record:
+            number, item = divmod(key, width)
+            return task(chosen[number], firsts[number], item)
+
+        keys = [number * width + item for number in numbers for item in items]
+        records = subject.records(f"verdicts/{stage}", settings, job, keys)
+        return {n: [records[n * width + item] for item in items] for n in numbers}
+
+    gains = {number: np.empty(0) for number in chosen}
+    undecided = [number for number in chosen if firsts[number]]
+    for batches in range(_FIRST_BATCHES), range(_FIRST_BATCHES, _BATCHES):
+        for n, records in each("bootstrap", judge.replicates, undecided, batches, _BATCHES).items():
+            gains[n] = np.concatenate([gains[n], *(record["gains"] for record in records)])
+        undecided = [n for n in undecided if _exceeding(firsts[n]["gain"], gains[n]) < 2]
+    bent = [n for n in undecided if _p_linear(firsts[n]["gain"], gains[n]) <= BENT_BELOW]
+    forms = each(
+        "forms",
+        lambda s, first, i: judge.form(s, first, _FORMS[i]),
+        bent,
+        range(len(_FORMS)),
+        len(_FORMS),
+    )
+    rows, candidates = [], []
+    for number, suspect in chosen.items():
+        found = zip(_FORMS, forms.get(number, ()), strict=False)
+        fits = firsts[number].get("fits", {}) | {name: record for name, record in found if record}
+        rows.append(_row(fit, suspect, firsts[number], fits, gains[number]))
+        for name, record in fits.items():
+            criteria = Criteria(*record["criteria"])
+            candidates.append(
+                (suspect.name, name, criteria.nll, criteria.degrees_of_freedom, criteria.aicc)
+            )
+    table = pd.DataFrame(rows, columns=_COLUMNS)
+    return Verdicts(
+        table=table.fillna(dict.fromkeys(("formula", "change", "evidence"), "")),
+        candidates=pd.DataFrame(
+            candidates, columns=["observableId", "candidate", "nll", "degreesOfFreedom", "AICc"]
+        ),
+        notes=[f"{row['observableId']}: {row['doubt']}." for row in rows if row["doubt"]],
+        best=fit.values,
+    )
+
+
+def _exceeding(gain: float, gains: Floats) -> int:
+    return int((gains >= gain).sum())
+
+
+def _p_linear(gain: float, gains: Floats) -> float:
+    return (1 + _exceeding(gain, gains)) / (1 + int(np.isfinite(gains).sum()))
+
+
+def _row(
+    fit: Fit, suspect: Suspect, first: Record, fits: dict[str, Record], gains: Floats
+) -> dict[str, Any]:
+    row: dict[str, Any] = {"observableId": suspect.name, "verdict": UNDECIDED}
+    if not first:
+        return row | {"doubt": "the readings are too few, or a line cannot predict them"}
+    row |= {name: first[name] for name in _COLUMNS if name in first}
+    row |= {"bend": fits[SPLINE]["bend"], "pLinear": _p_linear(first["gain"], gains)}
+    readings = fit.layout.likelihood.readings[suspect.rows]
+    if np.abs(np.diff(fits[SPLINE]["ends"])).max() < 1e-3 * spread(readings):
+        return row | {"doubt": "the readings do not follow the model's output"}
+    if np.isfinite(gains).sum() < len(gains) / 2:
+        return row | {"doubt": "most fits of the bootstrap failed"}
+    row["doubt"] = _doubt(fit, suspect, first)
+    row["evidence"] = (
+        f"A spline departs from a line by {row['bend']:.0%} of its rise, and gains "
+        f"{first['gain']:.3g} over it, as {_exceeding(first['gain'], gains)} of {len(gains)} "
+        "simulated straight instruments did."
+    )
+    if row["pLinear"] <= BENT_BELOW:
+        found = _bent(fit, suspect, fits)
+        return row | found | {"evidence": f"{row['evidence']} {found['evidence']}"}
+    row["evidence"] += f" A scale of 1 with no offset has p = {first['pQuantitative']:.2g}."
+    if first["pQuantitative"] < _SIGNIFICANT:
+        return row | {"verdict": LINE, "change": _lines(suspect, LINE)}
+    change = _yaml(dict.fromkeys(suspect.observables, "identity"))
+    for parameter in (fit.layout.parameters[slot] for slot in first["absorbed"]):
+        change += f"; fix {parameter.id} at {int(parameter.role == 'scaling')}"
+    return row | {"verdict": UNIT, "change": change}
+
+
+def _doubt(fit: Fit, suspect: Suspect, first: Record) -> str:
+    signs = {
+        "replicates agree better with each other than with any mapping": first["pLackOfFit"],
+        "the conditions do not agree on one mapping": first["pAgreement"],
+    }
+    if found := [f"{sign} (p = {p:.1g})" for sign, p in signs.items() if p < _SIGNIFICANT]:
+        return f"the model may be wrong, and not the instrument: {', and '.join(found)}"
+    if any(curve in suspect.curves(fit) for curve in monotone_courses(fit.point)):
+        return "in one monotone time course, other rates and another mapping look alike"
+    if all(map(math.isnan, signs.values())):
+        return "with no replicates and one condition, a wrong model cannot be ruled out"
+    return ""
+
+
+def _bent(fit: Fit, suspect: Suspect, fits: dict[str, Record]) -> dict[str, Any]:
+    scores = {name: Criteria(*record["criteria"]).aicc for name, record in fits.items()}
+    smooth = min(scores.get(name, math.inf) for name in (SPLINE, *FORMULAS))
+    clipped = min(CLIPPED, key=lambda name: scores.get(name, math.inf))
+    gap = scores.get(clipped, math.inf) - smooth
+    evidence = (
+        f"A line with a limit fits {'better' if gap < 0 else 'worse'} than the best smooth curve, "
+        f"by {abs(gap):.3g} in AICc."
+    )
+    if gap < 0:
+        return _censored(fit, suspect, fits[clipped], CLIPPED.index(clipped)) | {
+            "evidence": evidence
+        }
+    found = {"verdict": NONLINEAR, "evidence": evidence}
+    good = [name for name in FORMULAS if scores.get(name, math.inf) <= smooth + _AS_GOOD]
+    if not good:
+        return found | {"change": _lines(suspect, SPLINE)}
+    name = min(good, key=lambda name: (len(fits[name]["own"]), scores[name]))
+    values = ", ".join(
+        f"{key.removeprefix(suspect.name).lstrip('.')} = {fits[name]['estimates'][key]:.3g}"
+        for key in fits[name]["own"]
+    )
+    formula = f"{name}: {FORMULAS[name]} with {values}"
+    return found | {"formula": formula, "change": _lines(suspect, name)}
+
+
+def _censored(fit: Fit, suspect: Suspect, record: Record, end: int) -> dict[str, Any]:
+    """Of several gels, the one whose limit censors most."""
+    levels, others = record["ends"][:, end], record["ends"][:, 1 - end]
+    sign = 1 if levels.mean() < others.mean() else -1
+    gel, readings = np.argmax(sign * levels), fit.layout.likelihood.readings[suspect.rows]
+    limit, extreme = levels[gel], sign * (sign * readings).min()
+    # Noise scatters readings around a level response. Only a recorded limit repeats itself.
+    noise = fit.layout.likelihood.parts[0].noise
+    scatter = record["noise"][gel, end] if noise.additive else 0.0
+    bound = limit + 2 * sign * scatter
+    if (readings == extreme).sum() >= 3 and abs(extreme - limit) <= 2 * scatter + 0.05 * spread(
+        readings
+    ):
+        limit = bound = extreme
+    side, relation = ("left", "<=") if sign > 0 else ("right", ">=")
+    marks = f"measurementType {side}-censored and censoringBounds {bound:.6g}"
+    change = f"{_lines(suspect, LINE)}; give rows with measurement {relation} {bound:.6g} {marks}"
+    return {"verdict": CENSORED, "limit": float(limit), "change": change}
+
+
+def _lines(suspect: Suspect, candidate: str) -> str:
+    """For the ``extensions: semiquant_ext:`` block, without the settings that are defaults."""
+    mapping = replace(MAPPINGS[candidate], **suspect.settings)
+    defaults = asdict(type(mapping)())
+    settings = {k: v for k, v in REGISTERED.describe(mapping).items() if v != defaults.get(k)}
+    entry = settings if len(settings) > 1 else settings["type"]
+    return _yaml(dict.fromkeys(suspect.observables, entry))
+
+
+def _yaml(entries: dict[str, Any]) -> str:
+    # By way of JSON, or entries that are one object would become anchors.
+    plain = json.loads(json.dumps(entries))
+    text = yaml.safe_dump(plain, default_flow_style=True, sort_keys=False, width=math.inf)
+    return f"mappings: {text.strip()}"
