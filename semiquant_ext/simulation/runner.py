@@ -107,7 +107,8 @@ class Differences:
     def __init__(self, stage: Stage, solvers: Solvers, n_probes: int) -> None:
         rtol = np.clip(solvers.accuracy.rtol / 100, 1e-12, 1e-7)
         accuracy = replace(solvers.accuracy, rtol=rtol, atol=min(solvers.accuracy.atol, rtol / 1e3))
-        self._stage, self._step = stage, np.cbrt(rtol)
+        # The rounding in an event's time does not shrink with the tolerance.
+        self._stage, self._step = stage, np.cbrt(max(rtol, 1e-10))
         self._settings = replace(solvers, accuracy=accuracy), n_probes, 1
 
     @cached_property
