@@ -46,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seeds", nargs="+", type=int, default=ACCURACY_SEEDS, help="accuracy: noise seeds")
     shapes = [shape for shape in SHAPES if shape != "fret"]
     add("--shapes", nargs="+", choices=shapes, default=ACCURACY_SHAPES, help="accuracy: mappings")
-    add("--starts", type=int, default=10, help="accuracy: random starts per fit")
+    add("--starts", type=int, default=20, help="accuracy: random starts per fit")
     return parser
 
 

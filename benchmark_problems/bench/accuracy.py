@@ -11,7 +11,7 @@ from benchmark_problems.bench import cases
 from benchmark_problems.bench.plan import Plan
 from benchmark_problems.bench.records import Record, RecordFile, problem_digest, source_digest
 from benchmark_problems.bench.report import Table
-from benchmark_problems.bench.tools import PAPER_SPLINE, Case, Ours, nominal_point
+from benchmark_problems.bench.tools import PAPER_SPLINE, Case, Ours
 from benchmark_problems.generate import generate
 from benchmark_problems.truth import Truth, read_truth
 from semiquant_ext.arrays import Floats
@@ -57,14 +57,9 @@ def _errors(plan: Plan, case: Case) -> Record:
 
 
 def _fit(case: Case, starts: int) -> Record:
-    tool = Ours()
-    problem = tool.load(case)
-    # With a start from the truth, an unlucky search does not pass for a poor spline.
-    results = (
-        sq.fit(problem, n_starts=starts, seed=0, workers=1, progress=False),
-        tool.descend(problem, nominal_point(case, problem)),
-    )
-    best = min((result.optimize_result.list[0] for result in results), key=lambda s: s.fval)
+    problem = Ours().load(case)
+    # No start from the truth: a search that stalls there would pass for an accurate one.
+    best = sq.fit(problem, n_starts=starts, workers=1, progress=False).optimize_result.list[0]
     fit = problem.objective.explain(best.x)
     truth = read_truth(case.yaml.parent)
     curve = np.concatenate([truth.mappings[id_](y) for id_, y in truth.outputs.items()])

@@ -13,14 +13,16 @@ from benchmark_problems.bench.report import Table, number
 from benchmark_problems.bench.tools import Case, Ours, Stock, nominal_point
 from semiquant_ext.arrays import Floats
 from semiquant_ext.errors import SemiquantError
-from semiquant_ext.simulation.protocol import Accuracy
+from semiquant_ext.simulation.protocol import Accuracy, Derivatives
 
 # Points differ as an optimiser's do. At one repeated point, pyPESTO's warm-started inner solver
 # would have nothing to do.
 SPREAD = 0.02
 MIN_POINTS = 5
 MAX_POINTS = 300
-CPU_SECONDS = 20
+CPU_SECONDS = 12
+# AMICI's defaults.
+TOLERANCES = Accuracy(1e-8, 1e-16, 1e-8, 1e-16, scaled=False)
 
 
 def synthetic(plan: Plan) -> Table:
@@ -50,8 +52,10 @@ def _table(plan: Plan, title: str, target: str, chosen: list[Case]) -> Table:
 def _measure(plan: Plan, case: Case) -> Record:
     """Mean CPU times. The three take turns at each point, so a busy machine slows them alike."""
     theirs, ours = Stock(plan.out).load(case), Ours().load(case)
+    for problem in theirs, ours:
+        _set_accuracy(problem, TOLERANCES)
     evaluator = ours.objective.evaluator
-    _set_accuracy(theirs, evaluator.request.accuracy)
+    mode: Derivatives = "adjoint" if evaluator.uses_adjoint else "forward"
 
     timings = []
     began = cpu_seconds()
@@ -64,7 +68,9 @@ def _measure(plan: Plan, case: Case) -> Record:
         marks.append(cpu_seconds())
         # A failed evaluation ends early, and would flatter its tool.
         if np.isfinite([their_value, our_value]).all():
-            evaluator.simulator.simulate(evaluator.request, table_values, "forward")
+            simulation = evaluator.simulator.simulate(evaluator.request, table_values, mode)
+            if mode == "adjoint":
+                simulation.pull_back(np.ones(len(simulation.values)))
             timings.append(np.diff([*marks, cpu_seconds()]))
         if len(timings) > MIN_POINTS and cpu_seconds() - began > CPU_SECONDS:
             break
@@ -77,6 +83,7 @@ def _measure(plan: Plan, case: Case) -> Record:
         "pypesto_ms": their_ms,
         "semiquant_ms": our_ms,
         "bare_ms": bare_ms,
+        "sensitivities": mode,
         "points": len(timings) - 1,
         "accuracy": asdict(evaluator.request.accuracy),
     }

@@ -15,6 +15,7 @@ import pypesto.petab
 
 import semiquant_ext as sq
 from benchmark_problems.bench.records import digest, library_versions, source_digest
+from semiquant_ext.api import DEFAULT_STARTS
 from semiquant_ext.arrays import Floats
 
 PAPER_SPLINE = {"spline_ratio": 0.5}
@@ -95,7 +96,10 @@ class Ours:
     name = "semiquant"
 
     def __init__(self) -> None:
-        self.settings: dict[str, Any] = {"starts_per_batch": 20, "source": source_digest()}
+        self.settings: dict[str, Any] = {
+            "starts_per_batch": DEFAULT_STARTS,
+            "source": source_digest(),
+        }
 
     def load(self, case: Case) -> pypesto.Problem:
         if case.inner_options is None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from semiquant_ext.simulation.protocol import (
     SimulationError,
     Simulator,
     absolute_error,
+    prefers_adjoint,
 )
 from semiquant_ext.tables.layout import Layout
 from semiquant_ext.tables.restriction import restrict, usable_rows
@@ -63,8 +64,8 @@ class Evaluator:
     free: Ints | None = None
     """The positions in x to differentiate by; by default, those of estimated parameters."""
     accuracy: Accuracy = field(default_factory=Accuracy)
-    sensitivities: Literal["forward", "adjoint"] = "forward"
-    """How a gradient is computed when no Hessian is wanted with it."""
+    sensitivities: str = "auto"
+    """``auto``, ``forward`` or ``adjoint``: for a gradient that comes without a Hessian."""
     threads: int = 1
     rescaled: frozenset[int] = frozenset()
     """Parameters that x holds as their log10, whatever the table says."""
@@ -132,6 +133,12 @@ class Evaluator:
         return Request(experiment, time, output, free, self.accuracy, self.threads)
 
     @cached_property
+    def uses_adjoint(self) -> bool:
+        if self.sensitivities == "auto":
+            return prefers_adjoint(self.simulator, self.request)
+        return self.sensitivities == "adjoint"
+
+    @cached_property
     def resolution(self) -> Resolution:
         atol = absolute_error(self.simulator, self.accuracy)
         return Resolution(_ERROR_GROWTH * self.accuracy.rtol, _ERROR_GROWTH * atol)
@@ -169,9 +176,9 @@ class Evaluator:
 
     def at(self, x: Floats, order: int = 0) -> "Point":
         """The objective at x, ready for derivatives up to ``order``. Raises ``EvaluationError``."""
-        derivatives: Derivatives = "forward" if order > 1 else self.sensitivities
-        if not order or not len(self._simulated_columns):
-            derivatives = "none"
+        derivatives: Derivatives = "none"
+        if order and len(self._simulated_columns):
+            derivatives = "adjoint" if order == 1 and self.uses_adjoint else "forward"
         try:
             with np.errstate(all="ignore"):
                 workspace = self.workspace(x)

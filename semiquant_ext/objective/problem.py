@@ -47,9 +47,7 @@ def build_objective(
         _refuse_beyond_barrier(layout, plan)
     simulator_class, settings = SIMULATORS.resolve(layout.settings.simulator, "simulator")
     simulator = simulator_class(layout.study, layout.outputs, **settings)
-    evaluator = Evaluator(layout, simulator, plan, accuracy=accuracy or Accuracy())
-    if sensitivities == "adjoint":
-        evaluator = evaluator.changed(sensitivities="adjoint")
+    evaluator = Evaluator(layout, simulator, plan, None, accuracy or Accuracy(), sensitivities)
     options = {"hierarchical": hierarchical, "inner_solver": inner_solver}
     return Objective(evaluator, options | {"sensitivities": sensitivities})
 

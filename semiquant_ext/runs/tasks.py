@@ -62,6 +62,10 @@ class Execution:
             with connect(self.scheduler):  # a wrong address shows before a model is compiled
                 pass
 
+    @property
+    def n_workers(self) -> int:
+        return int(self.workers or cpu_count())
+
 
 def run_tasks(
     job: Job,
@@ -106,8 +110,7 @@ def _finishing(
     if not keys:
         return
     if execution.scheduler is None:
-        n_workers = execution.workers or cpu_count()
-        yield from run_locally(job, keys, n_workers, execution.task_timeout, deadline)
+        yield from run_locally(job, keys, execution.n_workers, execution.task_timeout, deadline)
     else:
         from semiquant_ext.runs.cluster import run_on_cluster
 

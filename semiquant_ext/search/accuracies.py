@@ -10,6 +10,8 @@ from semiquant_ext.simulation.protocol import Accuracy
 
 _ROUGH_VALUES = Accuracy(1e-5, 1e-9)
 _ROUGH_GUIDE = Accuracy(1e-3, 1e-5, 1e-2, 1e-3)
+_MIDDLE_VALUES = Accuracy(1e-7, 1e-12)
+_MIDDLE_GUIDE = Accuracy(1e-4, 1e-7, 1e-2, 1e-4)
 _FINE_GUIDE = Accuracy(1e-6, 1e-9, 1e-4, 1e-6)
 # A course that the readings resolve needs no more steps than this, and a hopeless point fails soon.
 _STEPS, _STEPS_PER_TIME = 2000, 50
@@ -18,19 +20,26 @@ _STEPS, _STEPS_PER_TIME = 2000, 50
 @dataclass(frozen=True, eq=False)
 class Spaces:
     rough: Space
+    middle: Space
+    """For the long part of a polish."""
     fine: Space
     """Its values are the user's own. Its derivatives are looser, since they only steer."""
 
     @classmethod
-    def of(cls, objective: Objective, region: Region) -> "Spaces":
+    def of(cls, objective: Objective, region: Region, threads: int = 1) -> "Spaces":
+        """``threads`` share the experiments of a simulation with sensitivities."""
         space, own = Space.build(objective, region), objective.evaluator.accuracy
         n_times = len(np.unique(objective.evaluator.layout.probes.time))
         steps = min(own.max_steps, _STEPS + _STEPS_PER_TIME * n_times)
+
+        def at(values: Accuracy, guide: Accuracy, max_steps: int) -> Space:
+            accuracies = _looser(own, values, max_steps), _looser(own, guide, max_steps)
+            return space.at_accuracy(*accuracies, threads)
+
         return cls(
-            space.at_accuracy(
-                _looser(own, _ROUGH_VALUES, steps), _looser(own, _ROUGH_GUIDE, steps)
-            ),
-            space.at_accuracy(own, _looser(own, _FINE_GUIDE, own.max_steps)),
+            at(_ROUGH_VALUES, _ROUGH_GUIDE, steps),
+            at(_MIDDLE_VALUES, _MIDDLE_GUIDE, min(own.max_steps, 4 * steps)),
+            at(own, _FINE_GUIDE, own.max_steps),
         )
 
 

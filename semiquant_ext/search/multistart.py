@@ -32,26 +32,36 @@ def run_stages(
     """Runs what the folder lacks of the first ``count`` starts, and of the stages after them."""
     searcher.prepare()
     settings, began = searcher.settings, time.monotonic()
+    experiments = searcher.objective.evaluator.layout.study.experiments
     refine_share = _REFINE_SHARE * (settings.refine is not None)
     polish_share = _POLISH_SHARE * settings.polishes_leaders_only
     kept = {STARTS: polish_share + refine_share, POLISHED: refine_share, REFINED: 0.0}
+
+    def sharing(n_tasks: int) -> Searcher:
+        """Cores that no task would use serve as threads."""
+        if execution.scheduler is not None or len(experiments) == 1:
+            return searcher
+        threads = min(execution.n_workers // n_tasks, len(experiments))
+        return replace(searcher, threads=threads) if threads > 1 else searcher
 
     def run(stage: str, job: Callable[[int], Record], keys: Iterable[int]) -> Outcomes:
         limited = execution
         if execution.max_time is not None:
             left = began + (1 - kept[stage]) * execution.max_time - time.monotonic()
             limited = replace(execution, max_time=max(left, 1e-9))
-        return run_tasks(job, list(keys), limited, folder and folder.store(stage), stage)
+        return run_tasks(job, list(keys), limited, folder.store(stage) if folder else None, stage)
 
     def go_on(stage: str, points: dict[int, Floats]) -> Outcomes:
         choice: Choice | None = DEFAULT if stage == POLISHED else settings.refine
         if choice is None or not points:
             return {}
-        return run(stage, partial(searcher.go_on, choice, points), points)
+        return run(stage, partial(sharing(len(points)).go_on, choice, points), points)
 
     # Asking for fewer starts than the folder holds must not drop the others from its results.
     numbers = {*range(count), *(folder.store(STARTS).load() if folder else ())}
-    return _through_stages(run(STARTS, partial(searcher.start, given), sorted(numbers)), go_on)
+    return _through_stages(
+        run(STARTS, partial(sharing(count).start, given), sorted(numbers)), go_on
+    )
 
 
 def load_stages(folder: RunFolder) -> Outcomes:

@@ -49,15 +49,25 @@ class Task:
 Optimizer = Callable[[Task], Landing]
 
 # Along a flat valley a descent gains a little for thousands of steps. It has reached the optimum
-# when ten of them gain less than this many tolerances.
-_CRAWL = 100.0
+# when so many of them gain less than so many tolerances.
+_WINDOW, _CRAWL = 5, 200.0
 _BRIEFLY = Patience(4, 0.5)
 
 
 def trust_region(curvature: Curvature) -> Optimizer:
+    """fides. Most steps are taken at looser tolerances, and the last few at the user's."""
+
     def descend(task: Task) -> Landing:
-        patience = Patience(10, _CRAWL * task.limits.tolerance, OPTIMUM)
-        return Descent(task.limits, patience, curvature)(task.spaces.fine, task.start, task.effort)
+        middle, fine, limits, start = task.spaces.middle, task.spaces.fine, task.limits, task.start
+        window = _WINDOW if curvature != "bfgs" else 3 * _WINDOW
+        descent = Descent(limits, Patience(window, _CRAWL * limits.tolerance, OPTIMUM), curvature)
+        with suppress(EvaluationError):
+            landing = descent(middle, middle.at(fine.locate(start)), task.effort)
+            start = min(start, fine.at(middle.locate(landing.point)), key=lambda p: p.value)
+            if landing.status == ITERATION_LIMIT:
+                return Landing(start, ITERATION_LIMIT)
+        last = Patience(window // 2, _CRAWL * limits.tolerance / 2, OPTIMUM)
+        return replace(descent, patience=last)(fine, start, task.effort)
 
     return descend
 
@@ -152,7 +162,7 @@ def _minimize(
 ) -> Landing:
     """SciPy's tolerances are relative to the value, whose zero means nothing here."""
     trail = [walk.best.value]
-    window = 10 if jac else 1
+    window = 3 * _WINDOW if jac else 1
 
     def has_converged() -> bool:
         return len(trail) > window and trail[-1 - window] - trail[-1] < _CRAWL * limits.tolerance

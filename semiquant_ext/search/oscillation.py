@@ -15,10 +15,13 @@ from semiquant_ext.search.screening import random_positions
 from semiquant_ext.search.space import Space
 from semiquant_ext.search.swings import Rhythm, count_swings
 from semiquant_ext.search.walk import Effort, attempt
+from semiquant_ext.simulation.protocol import SimulationError
 
 # Budgets, in simulations for each parameter: all lineages together, one that makes no progress,
 # and the alignment with the readings.
 _SEEKING, _STUCK, _ALIGNING = 100, 5, 8
+# Few of a large model's parameters bear on one oscillation, so the budgets stop growing.
+_MOST_COUNTED = 25
 # How far the count of swings may be from the readings': to begin aligning, and during that.
 _NEAR, _SLACK = 1.0, 1.5
 _MUTATED_SHARE = 0.3
@@ -37,43 +40,49 @@ class Seeker:
         self._swings = 1 + int((rhythm.turns < last).sum())
         self._positions = random_positions(space, generator)
         self._size = len(space.evaluator.columns)
+        self._counted = min(self._size, _MOST_COUNTED)
         self._spans = np.ptp(list(islice(self._positions, 16)), axis=0)
 
     def find(self) -> Point | None:
         """None if the budget ends before the model oscillates."""
-        end = self._effort.values + _SEEKING * self._size
+        end = self._effort.values + _SEEKING * self._counted
         while self._effort.values < end:
             position = next(self._positions)
             # Among monotone courses, the count shows no way to go.
-            if (found := self._measure(position)) and found[1] < self._swings - 1.05:
-                position, point, gap = self._grow(position, *found)
-                if gap <= _NEAR:
+            if (gap := self._simulated_gap(position)) < self._swings - 1.05:
+                position, gap = self._grow(position, gap)
+                if gap <= _NEAR and (point := attempt(self._space, position, self._effort)):
                     return self._align(position, point)
         return None
 
-    def _measure(self, position: Floats) -> tuple[Point, float] | None:
-        """The point, and how far its number of swings is from the readings'."""
-        if (point := attempt(self._space, position, self._effort)) is None:
-            return None
-        values = point.simulation.values
-        return point, min(abs(count_swings(values[s]) - self._swings) for s in self._series)
+    def _gap(self, outputs: Floats) -> float:
+        """How far the number of swings is from the readings'."""
+        return min(abs(count_swings(outputs[probes]) - self._swings) for probes in self._series)
 
-    def _grow(self, position: Floats, point: Point, gap: float) -> tuple[Floats, Point, float]:
+    def _simulated_gap(self, position: Floats) -> float:
+        self._effort.values += 1
+        try:
+            return self._gap(self._space.outputs(position))
+        except SimulationError:
+            return np.inf
+
+    def _grow(self, position: Floats, gap: float) -> tuple[Floats, float]:
         idle, record = 0, gap
-        while gap > _NEAR and idle < _STUCK * self._size:
+        while gap > _NEAR and idle < _STUCK * self._counted:
             trial, idle = self._mutated(position), idle + 1
             # Drifting among equals finds ways on.
-            if (found := self._measure(trial)) and found[1] <= gap + 0.02:
-                position, (point, gap) = trial, found
+            if (trial_gap := self._simulated_gap(trial)) <= gap + 0.02:
+                position, gap = trial, trial_gap
                 if gap < record - 0.1:
                     idle, record = 0, gap
-        return position, point, gap
+        return position, gap
 
     def _align(self, position: Floats, point: Point) -> Point:
-        for _ in range(_ALIGNING * self._size):
-            found = self._measure(trial := self._mutated(position))
-            if found and found[1] <= _SLACK and found[0].value <= point.value + 1e-6:
-                position, point = trial, found[0]
+        for _ in range(_ALIGNING * self._counted):
+            found = attempt(self._space, trial := self._mutated(position), self._effort)
+            no_worse = found is not None and found.value <= point.value + 1e-6
+            if found and no_worse and self._gap(found.simulation.values) <= _SLACK:
+                position, point = trial, found
         return point
 
     def _mutated(self, position: Floats) -> Floats:

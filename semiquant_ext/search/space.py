@@ -88,10 +88,12 @@ class Space:
         evaluator = evaluator.changed(free=np.flatnonzero(np.isin(evaluator.outer, region.free)))
         return cls(evaluator, evaluator, region)
 
-    def at_accuracy(self, values: Accuracy, derivatives: Accuracy) -> "Space":
+    def at_accuracy(self, values: Accuracy, derivatives: Accuracy, threads: int = 1) -> "Space":
         evaluator = self.evaluator
         return Space(
-            evaluator.changed(accuracy=values), evaluator.changed(accuracy=derivatives), self.region
+            evaluator.changed(accuracy=values),
+            evaluator.changed(accuracy=derivatives, threads=threads),
+            self.region,
         )
 
     def until(self, end: float) -> "Space | None":
@@ -143,9 +145,14 @@ class Space:
     def at(self, position: Floats) -> Point:
         return self.evaluator.at(self.vector(position))
 
+    def outputs(self, position: Floats) -> Floats:
+        """The simulation alone. Raises ``SimulationError``."""
+        table = self.evaluator.table_values(self.vector(position))
+        return self.evaluator.simulator.simulate(self.evaluator.request, table).values
+
     def differentiate(self, point: Point, curvature: bool = True) -> Point:
         """The point with its sensitivities. Without ``curvature``, they may be adjoint ones."""
-        if curvature or self.guide.sensitivities == "forward":
+        if curvature or not self.guide.uses_adjoint:
             return self.guide.differentiate(point)
         return self.guide.at(self.vector(self.locate(point)), order=1)
 

@@ -54,6 +54,8 @@ class Searcher:
     region: Region
     settings: SearchSettings
     seed: int
+    threads: int = 1
+    """For each simulation. No result depends on it."""
 
     def prepare(self) -> None:
         """Compile and load the model, so that workers inherit it."""
@@ -99,7 +101,7 @@ class Searcher:
 
     @cached_property
     def _spaces(self) -> Spaces:
-        return Spaces.of(self.objective, self.region)
+        return Spaces.of(self.objective, self.region, self.threads)
 
     @cached_property
     def _fits(self) -> GoodFit:

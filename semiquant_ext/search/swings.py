@@ -10,7 +10,7 @@ from semiquant_ext.tables.layout import Layout
 
 _FEWEST_TIMES = 12
 _FEWEST_TURNS, _TURNS_AT_ONCE = 3, 6
-# A turn must stand out by this many noise levels, and by this share of the readings' range.
+# A turn must stand out by this many noise levels, and by this share of its observable's range.
 _LEAST_SIGNIFICANCE, _LEAST_SHARE = 3.5, 0.1
 # A swing this many decades below the largest counts for nothing.
 _DECADES = 5.0
@@ -49,9 +49,14 @@ def find_rhythm(layout: Layout) -> Rhythm | None:
     study, found = layout.study, None
     rows = study.measurements
     usable = np.flatnonzero(np.isfinite(rows.reading) & np.isfinite(rows.time))
+    if not len(usable):
+        return None
     course = rows.observable[usable] * len(study.experiments) + rows.experiment[usable]
+    by_observable = (usable[group] for group in groups_of(rows.observable[usable]))
+    spans = {int(rows.observable[m[0]]): float(np.ptp(rows.reading[m])) for m in by_observable}
     for members in (usable[group] for group in groups_of(course) if len(group) >= _FEWEST_TIMES):
-        turns = turning_times(rows.time[members], rows.reading[members])
+        span = spans[int(rows.observable[members[0]])]
+        turns = turning_times(rows.time[members], rows.reading[members], span)
         if len(turns) >= (_FEWEST_TURNS if found is None else len(found.turns) + 1):
             symbols = study.observables[rows.observable[members[0]]].formula.free_symbols
             outputs = np.flatnonzero([bool(symbols & o.free_symbols) for o in layout.outputs])
@@ -59,7 +64,7 @@ def find_rhythm(layout: Layout) -> Rhythm | None:
     return found if found and found.series(layout) else None
 
 
-def turning_times(time: Floats, readings: Floats) -> Floats:
+def turning_times(time: Floats, readings: Floats, span: float) -> Floats:
     """The peaks and troughs that noise does not explain."""
     times, position, counts = np.unique(time, return_inverse=True, return_counts=True)
     if len(times) < _FEWEST_TIMES:
@@ -68,7 +73,7 @@ def turning_times(time: Floats, readings: Floats) -> Floats:
     # A third difference has 20 times the variance of the noise, and little of a smooth signal.
     noise = stats.median_abs_deviation(np.diff(means, 3), scale="normal") / np.sqrt(20)
     smooth = np.convolve(np.pad(means, 1, mode="edge"), [0.25, 0.5, 0.25], mode="valid")
-    least = max(_LEAST_SIGNIFICANCE * noise, _LEAST_SHARE * np.ptp(smooth))
+    least = max(_LEAST_SIGNIFICANCE * noise, _LEAST_SHARE * span)
     turns = [signal.find_peaks(sign * smooth, prominence=least)[0] for sign in (1, -1)]
     return times[np.sort(np.concatenate(turns))]
 

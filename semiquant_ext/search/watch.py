@@ -16,6 +16,7 @@ from semiquant_ext.simulation.protocol import (
     Simulation,
     Simulator,
     StateSimulator,
+    prefers_adjoint,
 )
 
 LONGEST_SILENCE = 600.0
@@ -29,6 +30,9 @@ class _Reporting:
 
     def prepare(self) -> None:
         self.simulator.prepare()
+
+    def prefers_adjoint(self, request: Request) -> bool:
+        return prefers_adjoint(self.simulator, request)
 
     def simulate(
         self, request: Request, parameters: Floats, derivatives: Derivatives = "none"

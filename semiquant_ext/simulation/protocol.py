@@ -122,3 +122,9 @@ def absolute_error(simulator: Simulator, accuracy: Accuracy) -> float:
     if accuracy.scaled and isinstance(simulator, StateSimulator):
         return accuracy.atol * min(simulator.state_scale(), 1.0)
     return accuracy.atol
+
+
+def prefers_adjoint(simulator: Simulator, request: Request) -> bool:
+    """A simulator may have a method of this name, if its adjoint can beat forward derivatives."""
+    method = getattr(simulator, "prefers_adjoint", None)
+    return method is not None and bool(method(request))
