@@ -8,7 +8,7 @@ from scipy import optimize, special
 from benchmark_problems.calibration.pulse import TRUTH, Curve, amount
 from semiquant_ext.arrays import Floats
 
-# Of a share of the highest output and a strength from 0 to 1. None is a formula that a verdict tries.
+# Of a share of the highest output and a strength from 0 to 1. The verdict tries none of them.
 SMOOTH: dict[str, Callable[[Floats, float], Floats]] = {
     "saturating": lambda u, strength: -np.expm1(-8 * strength * u),
     "convex": lambda u, strength: np.expm1(8 * strength * u),

@@ -41,8 +41,6 @@ def run(options: Namespace) -> None:
         level=options.level,
         **running_options(options),
     )
-    table = prediction.table
-    print(
-        f"Predicted {table['id'].nunique()} quantities in {table['experimentId'].nunique()} experiment(s)."
-    )
+    counts = prediction.table[["id", "experimentId"]].nunique()
+    print("Predicted {} quantities in {} experiment(s).".format(*counts))
     print_files(options, prediction.FILES["table"])

@@ -1,8 +1,9 @@
 """A result's best fit, arranged for plots: its rows by observable, and its smooth time courses."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,14 @@ from semiquant_ext.arrays import Floats, Ints, groups_of
 from semiquant_ext.errors import InputError, SemiquantError, suggest
 from semiquant_ext.objective.evaluator import Evaluator
 from semiquant_ext.objective.explanation import Explanation
-from semiquant_ext.row_formulas import RowFormulas
 from semiquant_ext.simulation.protocol import SimulationError
 from semiquant_ext.tables.study import Measurements
+from semiquant_ext.uncertainty.probing import Probing, curve_of_row, is_probe, transformed_rows
+from semiquant_ext.uncertainty.scenarios import experiment_ids
 
 _COURSE_POINTS = 120
+
+Option = TypeVar("Option")
 
 
 def explain_best(result: pypesto.Result) -> Explanation | None:
@@ -52,7 +56,7 @@ class BestFit:
 
     @cached_property
     def experiment_names(self) -> list[str]:
-        return [e.id or "default" for e in self.evaluator.layout.study.experiments]
+        return experiment_ids(self.evaluator.layout.study)
 
     @cached_property
     def residuals(self) -> Floats:
@@ -90,13 +94,6 @@ class BestFit:
         """Whether a row is a steady state or a single time point. A standard is neither."""
         return ~self.in_course & np.isnan(self.measurements.amount)
 
-    @cached_property
-    def _transformed(self) -> np.ndarray:
-        found = np.zeros(len(self.measurements.time), dtype=bool)
-        for chain in self.evaluator.layout.likelihood.chains:
-            found[chain.rows] = True
-        return found
-
     def by_experiment(self, rows: Ints) -> dict[str, Ints]:
         column = self.measurements.experiment[rows]
         return {self.experiment_names[column[part[0]]]: rows[part] for part in groups_of(column)}
@@ -105,7 +102,7 @@ class BestFit:
         """Splits rows of one observable and experiment into those that lie on one curve."""
         layout = self.evaluator.layout
         arguments = layout.likelihood.signal.arguments[:, rows]
-        shared = np.where(self._is_probe(arguments), -1, arguments)
+        shared = np.where(is_probe(layout, arguments), -1, arguments)
         labels = np.unique([*shared, self._mapping_index[rows]], axis=1, return_inverse=True)[1]
         return [rows[part] for part in groups_of(labels.ravel())]
 
@@ -118,7 +115,7 @@ class BestFit:
         with suppress(SimulationError), np.errstate(all="ignore"):
             sizes = list(map(len, grids))
             like = np.repeat([rows[0] for rows in series], sizes)
-            if not self._transformed[like].any():
+            if not transformed_rows(self.evaluator.layout)[like].any():
                 expected = self._expected(like, np.concatenate(grids))
                 return list(zip(grids, np.split(expected, np.cumsum(sizes)[:-1]), strict=True))
         ordered = [rows[np.argsort(time[rows])] for rows in series]
@@ -143,10 +140,7 @@ class BestFit:
 
     @cached_property
     def _mapping_index(self) -> Ints:
-        index = np.full(len(self.measurements.time), -1)
-        for position, rows in enumerate(self.mapped.values()):
-            index[rows] = position
-        return index
+        return curve_of_row(self.evaluator.layout)
 
     @cached_property
     def _workspace(self) -> Floats:
@@ -155,30 +149,17 @@ class BestFit:
         workspace[: len(layout.parameters)] = [values[p.id] for p in layout.parameters]
         return workspace
 
-    def _is_probe(self, slots: Ints) -> np.ndarray:
-        probes = self.evaluator.layout.probes.slots
-        return (probes.start <= slots) & (slots < probes.stop)
-
     def _expected(self, like: Ints, times: Floats) -> Floats:
         """The expected reading of each row in ``like``, were it measured at another time."""
         evaluator, workspace = self.evaluator, self._workspace
-        probes, formulas = evaluator.layout.probes, evaluator.layout.likelihood.signal
-        arguments = formulas.arguments[:, like]
-        simulated = self._is_probe(arguments)
-        if simulated.any():
-            probe = arguments[simulated] - probes.slots.start
-            request = replace(
-                evaluator.request,
-                experiment=probes.experiment[probe],
-                time=times[np.nonzero(simulated)[1]],
-                output=probes.output[probe],
-            )
-            table = workspace[: len(evaluator.layout.study.parameters)]
-            arguments[simulated] = len(workspace) + np.arange(len(probe))
-            workspace = np.r_[workspace, evaluator.simulator.simulate(request, table).values]
-        values = RowFormulas(formulas.templates, formulas.template[like], arguments).values(
-            workspace
+        probing, table = (
+            Probing(evaluator, like, times),
+            workspace[: len(evaluator.layout.study.parameters)],
         )
+        simulated = np.empty(0)
+        if len(probing.request.time):
+            simulated = evaluator.simulator.simulate(probing.request, table).values
+        values = probing.outputs(workspace, simulated)
         labels, index = list(self.mapped), self._mapping_index[like]
         for position in np.unique(index[index >= 0]):
             mapping = self.explanation.mappings[labels[position]]
@@ -186,7 +167,7 @@ class BestFit:
         return values
 
 
-def pick(options: dict[str, Ints], name: str | None, kind: str) -> tuple[str, Ints]:
+def pick(options: dict[str, Option], name: str | None, kind: str) -> tuple[str, Option]:
     """The named entry. Where there is only one, it needs no name."""
     if name is None and len(options) == 1:
         return next(iter(options.items()))

@@ -14,6 +14,7 @@ from semiquant_ext.report.best import BestFit
 from semiquant_ext.search.confidence import confidence_margin, count_converged
 from semiquant_ext.search.given import SAME_OPTIMUM
 from semiquant_ext.search.space import Region
+from semiquant_ext.uncertainty.bend import SHARES, bend_of, heights_of
 
 _ENOUGH_CONVERGED = 3
 _NEAR_BOUND = 1e-3  # a share of the bound's own size
@@ -107,16 +108,14 @@ def agreement(fit: BestFit, rows: Ints) -> Agreement:
 
 def shape(mapping: FittedMapping) -> str:
     """A description, and no test: noise bends an estimated mapping too."""
-    position = np.linspace(0, 1, 101)
-    heights = mapping(mapping.low + position * (mapping.high - mapping.low))
+    heights = heights_of(mapping)
     if np.ptp(heights) <= 1e-9 * np.abs(heights).max():
         return "flat"
     heights = (heights - heights[0]) / np.ptp(heights)
     falls, heights = ("falls, ", -heights) if heights[-1] < 0 else ("", heights)
-    bend = np.abs(heights - np.polyval(np.polyfit(position, heights, 1), position)).max()
-    if bend < _STRAIGHT:
+    if (bend := bend_of(heights)) < _STRAIGHT:
         return f"{falls}straight"
-    from_chord = heights - position * heights[-1]
+    from_chord = heights - SHARES * heights[-1]
     above, below = from_chord.max(), -from_chord.min()
     name = (
         "flattens" if above > 3 * below else "steepens" if below > 3 * above else "bends both ways"
@@ -162,11 +161,11 @@ def quality(agreements: dict[str, Agreement]) -> Answer:
     question = "Does it fit?"
     if poor := [name for name, found in agreements.items() if found.faults]:
         advice = (
-            f"Look at the fit and the residuals of {_some(poor)}: the model may lack a process, "
+            f"Look at the fit and the residuals of {some(poor)}: the model may lack a process, "
             "or the stated noise may be too small."
         )
         headline = f"Doubts on {len(poor)} of {len(agreements)} observables"
-        return Answer(question, "doubt", headline, f"See {_some(poor)}.", (advice,))
+        return Answer(question, "doubt", headline, f"See {some(poor)}.", (advice,))
     shares = [found.explained for found in agreements.values() if np.isfinite(found.explained)]
     if not shares:
         return Answer(
@@ -179,18 +178,5 @@ def quality(agreements: dict[str, Agreement]) -> Answer:
     return Answer(question, "good", "No sign of misfit", detail)
 
 
-def bounds(found: list[Estimate]) -> Answer:
-    question, count = "Do the bounds hold it back?", sum(e.place != "fixed" for e in found)
-    if stuck := [estimate.id for estimate in found if estimate.bound]:
-        advice = (
-            f"Widen the bounds of {_some(stuck)}. If an estimate follows its bound, the data "
-            "limit it on one side only: fix it, or simplify the model."
-        )
-        headline = f"{len(stuck)} of {count} estimates on a bound"
-        return Answer(question, "doubt", headline, f"{_some(stuck)}.", (advice,))
-    detail = "That alone does not show that the data determine them."
-    return Answer(question, "good", f"None of {count} estimates on a bound", detail)
-
-
-def _some(names: list[str], most: int = 5) -> str:
+def some(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -1,4 +1,4 @@
-"""Writes everything that is derived from a run's starts."""
+"""Writes everything that is derived from a run's starts and analyses."""
 
 import pypesto
 from pypesto.store import write_result
@@ -14,12 +14,22 @@ from semiquant_ext.report.page import render_page
 from semiquant_ext.report.summary import summarise
 from semiquant_ext.runs.folder import RunFolder
 from semiquant_ext.search.results import continuity_defects
+from semiquant_ext.uncertainty.criteria import Criteria
+from semiquant_ext.uncertainty.fisher import fisher_frame
+from semiquant_ext.uncertainty.fit import Fit
+from semiquant_ext.uncertainty.stored import Analyses
 
 
 def write_outputs(folder: RunFolder, result: pypesto.Result) -> None:
     best, asked = explain_best(result), folder.asked_for()
     unfinished = max(0, asked - sum(int(s.id) < asked for s in result.optimize_result.list))
+    analyses, fisher, criteria = Analyses(), None, None
     if best is not None:
+        fit = Fit.of(result)
+        analyses, fisher = Analyses.load(folder, fit.values), fisher_frame(fit)
+        criteria = Criteria.of(fit, best.nll)
+        analyses.write_tables(folder)
+        folder.write_table("fisher_intervals.tsv", fisher)
         folder.write_table("parameters.tsv", parameter_frame(result.problem, best))
         folder.write_table("fitted_values.tsv", fitted_frame(result.problem, best))
         folder.write_table("mappings.tsv", mapping_frame(best))
@@ -29,6 +39,6 @@ def write_outputs(folder: RunFolder, result: pypesto.Result) -> None:
         folder.write_table("continuity_defects.tsv", defects)
     with folder.writing("result.h5") as path:
         write_result(result, str(path), overwrite=True, optimize=True)
-    folder.write_json("summary.json", summarise(result, best, unfinished))
+    folder.write_json("summary.json", summarise(result, best, unfinished, criteria))
     with folder.writing("report.html") as path:
-        path.write_text(render_page(result, best, unfinished), encoding="utf-8")
+        path.write_text(render_page(result, best, unfinished, fisher, analyses), encoding="utf-8")

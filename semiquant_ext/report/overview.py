@@ -9,6 +9,7 @@ from pypesto import Problem
 from semiquant_ext.arrays import groups_of
 from semiquant_ext.mappings.affine import Affine
 from semiquant_ext.objective.evaluator import Evaluator
+from semiquant_ext.uncertainty.probing import curve_of_row
 
 
 def _words(setting: object) -> str:
@@ -20,9 +21,7 @@ def observable_frame(problem: Problem) -> pd.DataFrame:
     layout, likelihood = evaluator.layout, evaluator.layout.likelihood
     measurements, n_parameters = layout.study.measurements, len(layout.parameters)
     inner = set(evaluator.plan.solver.slots.tolist())
-    curve_of = np.full(len(measurements.time), -1)
-    for number, curve in enumerate(likelihood.curves):
-        curve_of[curve.rows] = number
+    curve_of = curve_of_row(layout)
     table = []
     for rows in groups_of(measurements.observable):
         observable = layout.study.observables[measurements.observable[rows[0]]]

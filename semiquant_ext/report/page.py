@@ -3,7 +3,7 @@
 import base64
 import io
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -12,17 +12,22 @@ from xml.etree import ElementTree
 import jinja2
 import matplotlib.style
 import numpy as np
+import pandas as pd
 import pypesto
 from matplotlib.figure import Figure
 
-from semiquant_ext.objective.explanation import Explanation
-from semiquant_ext.report import findings, plots
+from semiquant_ext.objective.explanation import Explanation, monotone_courses
+from semiquant_ext.report import certainty, findings, plots
 from semiquant_ext.report.best import BestFit
 from semiquant_ext.report.overview import observable_frame
 from semiquant_ext.tables.files import ProblemFiles
+from semiquant_ext.uncertainty.profiles import IDENTIFIABLE
+from semiquant_ext.uncertainty.stored import Analyses
 
 MAX_PANELS = 60
 """In each section. It bounds the page's size and the time to draw it."""
+
+_MOST_PREDICTIONS = 30
 
 _STYLE = {
     "font.size": 9,
@@ -44,25 +49,45 @@ class Section(NamedTuple):
     panels: list[Panel]
 
 
-def render_page(result: pypesto.Result, best: Explanation | None, unfinished: int) -> str:
-    """``best`` is None if no start gave a fit."""
+def render_page(
+    result: pypesto.Result,
+    best: Explanation | None,
+    unfinished: int,
+    fisher: pd.DataFrame | None,
+    analyses: Analyses,
+) -> str:
+    """``best`` and ``fisher`` are None if no start gave a fit."""
     study = result.problem.objective.evaluator.layout.study
     answers = [findings.convergence(result, unfinished)]
-    content: dict[str, Any] = {"best": best, "sections": []}
+    content: dict[str, Any] = {"best": best, "sections": [], "notes": []}
     if best is not None:
         fit = BestFit(result.problem, best)
         agreements = {name: findings.agreement(fit, r) for name, r in fit.observables.items()}
         estimates = findings.estimates(fit)
-        answers += [findings.quality(agreements), findings.bounds(estimates)]
+        shapes = {name: findings.shape(mapping) for name, mapping in best.mappings.items()}
+        has_doubts = bool(
+            shapes and monotone_courses(fit.evaluator.at(result.optimize_result[0].x))
+        )
+        answers += [
+            findings.quality(agreements),
+            certainty.knowledge(estimates, fisher, analyses, has_doubts),
+            certainty.instruments(shapes, analyses),
+        ]
         # Where not all panels are shown, those in doubt are.
         order = sorted(agreements, key=lambda name: not agreements[name].faults)
         content |= {
             "estimates": estimates,
             "agreements": agreements,
             "observables": observable_frame(result.problem).to_dict("records"),
-            "shapes": {name: findings.shape(mapping) for name, mapping in best.mappings.items()},
+            "shapes": shapes,
+            "notes": [*best.notes, *certainty.warnings(analyses)],
+            "analyses": analyses,
+            "quick": certainty.by_id(fisher),
+            "profiled": certainty.by_id(analyses.profiles),
+            "sampled": certainty.by_id(analyses.posterior),
+            "verdicts": certainty.by_id(analyses.verdicts, "observableId"),
             "mapped": fit.mapped,
-            "sections": _sections(result, fit, order),
+            "sections": _sections(result, fit, order, analyses),
         }
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("semiquant_ext.report", "."),
@@ -91,7 +116,11 @@ def _name(files: ProblemFiles) -> str:
     return (model is not None and (model.get("name") or model.get("id"))) or files.name
 
 
-def _sections(result: pypesto.Result, fit: BestFit, observables: list[str]) -> list[Section]:
+def _sections(
+    result: pypesto.Result, fit: BestFit, observables: list[str], analyses: Analyses
+) -> list[Section]:
+    posterior = analyses.posterior
+    band = f" The band is {posterior.level:.0%} credible at each output." if posterior else ""
     sections = [
         Section(
             "Waterfall",
@@ -111,11 +140,54 @@ def _sections(result: pypesto.Result, fit: BestFit, observables: list[str]) -> l
         ),
         Section(
             "Mappings",
-            "The reading that the instrument is estimated to give for each model output.",
-            [Panel(f"The mapping of {n}", partial(plots.mapping, fit, n)) for n in fit.mapped],
+            "The reading that the instrument is estimated to give for each model output." + band,
+            [
+                Panel(f"The mapping of {n}", partial(plots.mapping, fit, n, posterior=posterior))
+                for n in fit.mapped
+            ],
         ),
     ]
+    sections += _analysis_sections(analyses)
     return [section for section in sections if section.panels]
+
+
+def _analysis_sections(analyses: Analyses) -> Iterator[Section]:
+    """Where not all panels are shown, those in doubt are."""
+    if profiles := analyses.profiles:
+        rows = sorted(profiles.table.itertuples(), key=lambda row: row.verdict == IDENTIFIABLE)
+        yield Section(
+            "Profiles",
+            "The objective above the best fit's, with one parameter held and the others refitted. "
+            f"Below the dashed line lies the {profiles.level:.0%} interval.",
+            _each("The profile of", plots.profile, profiles, [row.parameterId for row in rows]),
+        )
+    if posterior := analyses.posterior:
+        names = posterior.table.sort_values("essBulk", kind="stable")["parameterId"]
+        yield Section(
+            "Posterior",
+            "Each line is one chain, and they should agree. The shade is the "
+            f"{posterior.level:.0%} credible interval, and the dashed line the best fit.",
+            _each("The posterior of", plots.marginal, posterior, names),
+        )
+    if prediction := analyses.prediction:
+        table = prediction.table
+        shown = table[table["kind"] != "output"].drop_duplicates(["id", "kind"])
+        shown = pd.concat([shown, table]).drop_duplicates("id")[:_MOST_PREDICTIONS]
+        yield Section(
+            "Predictions",
+            f"Medians with {prediction.level:.0%} credible bands, for up to {_MOST_PREDICTIONS} "
+            f"quantities in the first {len(plots.COLOURS)} experiments. predictions.tsv has all.",
+            [
+                Panel(
+                    f"The prediction of {name}", partial(plots.prediction, prediction, name, kind)
+                )
+                for name, kind in zip(shown["id"], shown["kind"], strict=True)
+            ],
+        )
+
+
+def _each(words: str, plot: Callable[..., Any], analysis: Any, names: Iterable[str]) -> list[Panel]:
+    return [Panel(f"{words} {name}", partial(plot, analysis, name)) for name in names]
 
 
 def _fit_panels(fit: BestFit, name: str) -> list[Panel]:

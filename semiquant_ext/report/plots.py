@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from pypesto import Result
@@ -16,8 +17,20 @@ from semiquant_ext.arrays import Floats, Ints
 from semiquant_ext.errors import InputError
 from semiquant_ext.report.best import BestFit, pick
 from semiquant_ext.search.confidence import count_converged
+from semiquant_ext.uncertainty.posterior import Posterior
+from semiquant_ext.uncertainty.prediction import Prediction
+from semiquant_ext.uncertainty.profiles import IDENTIFIABLE, Profiles
 
-__all__ = ["mapping", "residuals", "responses", "trajectories", "waterfall"]
+__all__ = [
+    "mapping",
+    "marginal",
+    "prediction",
+    "profile",
+    "residuals",
+    "responses",
+    "trajectories",
+    "waterfall",
+]
 
 # Okabe and Ito's colours, which colour-blind readers tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -123,8 +136,14 @@ def residuals(
     return ax
 
 
-def mapping(result: Result | BestFit, name: str | None = None, ax: Axes | None = None) -> Axes:
-    """An estimated mapping, with its readings against the model's output."""
+def mapping(
+    result: Result | BestFit,
+    name: str | None = None,
+    ax: Axes | None = None,
+    *,
+    posterior: Posterior | None = None,
+) -> Axes:
+    """An estimated mapping, with its readings against the model's output, and any credible band."""
     fit = BestFit.of(result)
     name, rows = pick(fit.mapped, name, "mapping")
     ax = _axes(ax, name, "model output", "reading")
@@ -132,7 +151,90 @@ def mapping(result: Result | BestFit, name: str | None = None, ax: Axes | None =
     outputs = np.linspace(fitted.low, fitted.high, 200)
     _readings(ax, fit, fit.explanation.signal[rows], rows, _GREY)
     ax.plot(outputs, fitted(outputs), color=COLOURS[1], linewidth=1.8)
+    if posterior is not None:
+        _band(ax, pick(_parts(posterior.bands, "observableId"), name, "band")[1], "modelOutput", 1)
     return ax
+
+
+def profile(profiles: Profiles, parameter: str | None = None, ax: Axes | None = None) -> Axes:
+    """A parameter's profile, its threshold and its interval."""
+    parameter, points = pick(_parts(profiles.curves, "parameterId"), parameter, "profile")
+    row, values = profiles.table.set_index("parameterId").loc[parameter], points["value"]
+    ax = _axes(ax, parameter, row["verdict"], "objective above the best")
+    _spread_values(ax, values.to_numpy())
+    colour = COLOURS[0 if row["verdict"] == IDENTIFIABLE else 1]
+    ax.plot(values, points["rise"], "o-", color=colour, ms=3, linewidth=1.3)
+    ends = np.clip([row["lower"], row["upper"]], values.min(), values.max())
+    if np.isfinite(threshold := row["threshold"]):
+        ax.axhline(threshold, color=_GREY, linestyle="--", linewidth=1)
+        ax.axvspan(*np.nan_to_num(ends, nan=row["estimate"]), color=colour, alpha=0.1, linewidth=0)
+        ax.set_ylim(min(points["rise"].min(), 0) - 0.04 * threshold, 1.35 * threshold)
+    return ax
+
+
+def marginal(posterior: Posterior, parameter: str | None = None, ax: Axes | None = None) -> Axes:
+    """A histogram of a parameter's draws for each chain, with its credible interval."""
+    parameter, rows = pick(_parts(posterior.table, "parameterId"), parameter, "parameter")
+    row, values = rows.iloc[0], posterior.draws[parameter].to_numpy()
+    diagnostics = f"R-hat {row['rHat']:.2f}, {row['essBulk']:.0f} effective draws"
+    ax = _axes(ax, parameter, diagnostics, "share of draws")
+    low, high = np.quantile(values, [0.001, 0.999])
+    spacing = np.geomspace if _spread_values(ax, np.array([low, high])) else np.linspace
+    edges = spacing(low, high, 25) if high > low else np.histogram_bin_edges(values, 5)
+    for index, (_, draws) in enumerate(posterior.draws.groupby(".chain")):
+        shares = np.histogram(draws[parameter], edges)[0] / len(draws)
+        ax.stairs(shares, edges, color=_colour(index), linewidth=1.1)
+    ax.axvspan(row["lower"], row["upper"], color=_GREY, alpha=0.15, linewidth=0)
+    ax.axvline(row["estimate"], color=_GREY, linestyle="--", linewidth=1)
+    return ax
+
+
+def prediction(
+    prediction: Prediction,
+    name: str | None = None,
+    kind: str | None = None,
+    experiments: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A ``state``, ``output`` or ``reading`` with its band, by default in six experiments."""
+    name, rows = pick(_parts(prediction.table, "id"), name, "quantity")
+    kind, rows = pick(_parts(rows, "kind"), kind or rows["kind"].iloc[-1], "kind")
+    courses = _parts(rows, "experimentId")
+    names = list(courses)[: len(COLOURS)] if experiments is None else experiments
+    ax = _axes(ax, name, "time", kind)
+    for index, (_, course) in enumerate(pick(courses, n, "experiment") for n in names):
+        timed = course[np.isfinite(course["time"])]
+        if len(timed) > 1:
+            ax.plot(timed["time"], timed["median"], color=_colour(index), linewidth=1.4)
+            _band(ax, timed, "time", index)
+        # A steady state, or a single time, is a bar at the right edge.
+        for row in course[len(timed) if len(timed) > 1 else 0 :].itertuples():
+            place = {"color": _colour(index), "transform": ax.get_yaxis_transform()}
+            ends = [row.lower, row.median, row.upper]
+            ax.plot([0.98 - 0.025 * index] * 3, ends, "_-", **place)
+    if not np.isfinite(rows["time"]).any() or rows["time"].nunique() == 1:
+        ax.set(xticks=[], xlabel=f"at time {rows['time'].iloc[0]:g}")
+    _legend(ax, names)
+    return ax
+
+
+def _parts(table: pd.DataFrame, column: str) -> dict[str, pd.DataFrame]:
+    return {str(name): part for name, part in table.groupby(column, sort=False)}
+
+
+def _band(ax: Axes, table: pd.DataFrame, along: str, index: int) -> None:
+    ends = table["lower"], table["upper"]
+    ax.fill_between(table[along], *ends, color=_colour(index), alpha=0.22, linewidth=0)
+
+
+def _spread_values(ax: Axes, values: Floats) -> bool:
+    """Whether they span decades, and so have got a log axis."""
+    if is_wide := bool(0 < 30 * values.min() < values.max()):
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.get_major_locator().set_params(numticks=6)  # type: ignore[call-arg]
+        ax.minorticks_off()
+    return is_wide
 
 
 def _axes(ax: Axes | None, title: str, x_label: str, y_label: str) -> Axes:

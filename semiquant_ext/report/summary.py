@@ -8,15 +8,19 @@ import pypesto
 from semiquant_ext.objective.explanation import Explanation
 from semiquant_ext.runs.folder import FORMAT_VERSION
 from semiquant_ext.search.confidence import count_converged
+from semiquant_ext.uncertainty.criteria import Criteria
 
 
-def summarise(result: pypesto.Result, best: Explanation | None, unfinished: int) -> dict[str, Any]:
-    """``best`` is None if no start gave a fit."""
+def summarise(
+    result: pypesto.Result, best: Explanation | None, unfinished: int, criteria: Criteria | None
+) -> dict[str, Any]:
+    """``best`` and ``criteria`` are None if no start gave a fit."""
     starts = sorted(result.optimize_result.list, key=lambda start: int(start.id))
     return {
         "format_version": FORMAT_VERSION,
         "objective": best and best.value,
         "nll": best and best.nll,
+        **{name: getattr(criteria, name, None) for name in ("degrees_of_freedom", "aic", "bic")},
         "parameters": best.parameters if best else {},
         "inner_parameters": best.inner_parameters if best else {},
         "n_converged": count_converged(result),

@@ -42,7 +42,11 @@ def agreement(fit: Fit, rows: Ints) -> float:
         return math.nan
     conditions = conditions * min(conditions.max() + 1, _MOST_CONDITIONS) // (conditions.max() + 1)
     outputs, extra = point.evaluation.workspace[layout.probes.slots], []
-    for members in (probes[part] for part in groups_of(conditions)):
+    # The condition with the widest range stands for the common mapping.
+    parts = sorted(
+        (probes[part] for part in groups_of(conditions)), key=lambda p: np.ptp(outputs[p])
+    )
+    for members in parts[:-1]:
         for power in range(min(3, len(members) // 3)):
             extra.append(np.zeros(len(outputs)))
             extra[-1][members] = (outputs[members] - outputs[members].mean()) ** power
@@ -53,8 +57,7 @@ def agreement(fit: Fit, rows: Ints) -> float:
     extra_rows = point.whitened(np.column_stack([np.zeros((len(outputs), count)), *extra]))
     known = _span(own)
     added = _span(np.hstack([own, extra_rows[:, count:]]), known)
-    residuals = np.zeros(len(own))
-    residuals[: len(point.evaluation.mean)] = point.residuals()
+    residuals = point.residuals()
     # The penalty's rows hold residuals too, so the explained part is taken on the readings alone.
     added = _span(added[rows])
     explained = ((residuals[rows] @ added) ** 2).sum()

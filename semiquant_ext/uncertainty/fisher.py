@@ -6,8 +6,9 @@ model's interval is exactly where the rise is below
 
     n / 2 * log(1 + t_v^2 / v).
 
-That is used here, with effective degrees of freedom. A parameter that rests on several noise
-scales gets Satterthwaite's v, by their shares of its variance.
+That is used here, with effective degrees of freedom. The n is less what smoothing penalties add to
+the squared residuals, since that has raised the noise scale already. A parameter that rests on
+several noise scales gets Satterthwaite's v, by their shares of its variance.
 """
 
 from functools import cached_property
@@ -68,6 +69,19 @@ class Fisher:
         scales = fit.region.free[fit.is_noise_scale[fit.region.free]]
         return np.where(np.isin(arguments, scales), arguments, len(fit.values)).min(axis=0)
 
+    @cached_property
+    def _residual_shares(self) -> Floats:
+        """For each row, the share of its noise scale's estimate that is not a penalty."""
+        evaluation, shares = self._fit.point.evaluation, np.ones(self._n_rows)
+        for curve, placement in zip(
+            evaluation.likelihood.curves, evaluation.placements, strict=True
+        ):
+            if placement.penalty is not None:
+                bend = placement.penalty @ evaluation.workspace[curve.slots]
+                penalty = curve.penalty_factor(evaluation.noise[0][curve.rows]) * (bend @ bend) / 2
+                shares[curve.rows] -= curve.penalty_power * penalty / len(curve.rows)
+        return shares
+
     def _by_scale(self, by_row: Floats) -> Floats:
         return scatter(self._scale_of_row, by_row, len(self._fit.values) + 1)
 
@@ -75,13 +89,15 @@ class Fisher:
         """The rise of the objective at the ends of a parameter's interval."""
         counts = self._by_scale(np.ones(self._n_rows))
         left = np.maximum(counts - self._by_scale(self.leverages), 0.5)
+        # Where the penalty is most of the estimate, the residuals say too little to lower it.
+        squares = np.maximum(self._by_scale(self._residual_shares), left)
         if slot is not None and counts[slot]:
-            return _of_noise_scale(counts[slot], left[slot], level)
+            return _of_noise_scale(counts[slot], squares[slot], left[slot], level)
         shares = counts
         if slot in self._columns and not self._fit.is_noise_scale[slot]:
             shares = self._by_scale(self._influence[:, self._columns[slot]] ** 2)
         shares = shares / shares.sum() if shares.sum() > 0 else counts / counts.sum()
-        estimated = shares[:-1] * counts[:-1] / left[:-1]
+        estimated = shares[:-1] * squares[:-1] / left[:-1]
         if not (doubt := (estimated**2 / left[:-1]).sum()) > 1e-12:
             return plain_threshold(level)
         inflation = estimated.sum() + shares[-1]
@@ -105,9 +121,9 @@ def plain_threshold(level: float, freedom: int = 1) -> float:
     return float(special.chdtri(freedom, 1 - level) / 2)
 
 
-def _of_noise_scale(count: float, left: float, level: float) -> float:
+def _of_noise_scale(count: float, squares: float, left: float, level: float) -> float:
     """The squared residuals sum to a chi-square variable, which gives the rise at the truth."""
-    ratios = special.chdtri(left, (np.arange(2000) + 0.5) / 2000) / count
+    ratios = special.chdtri(left, (np.arange(2000) + 0.5) / 2000) / squares
     return float(np.quantile(count / 2 * (ratios - 1 - np.log(ratios)), level))
 
 

@@ -19,6 +19,7 @@ from semiquant_ext.runs.records import Record
 from semiquant_ext.search.settings import SearchSettings
 from semiquant_ext.search.start import Searcher
 from semiquant_ext.uncertainty import adequacy
+from semiquant_ext.uncertainty.bend import bend_of, heights_of
 from semiquant_ext.uncertainty.candidates import (
     BENT,
     LINE,
@@ -115,18 +116,15 @@ class Judge:
 
 
 def _described(fit: Fit, suspect: Suspect) -> Record:
-    """With each gel's readings at its lowest and highest output, and the noise there."""
+    """With each gel's readings at its lowest and highest output, and the noise parameters there."""
     explanation, curves = explain(fit.point), suspect.curves(fit)
     ends, noise, bends = [], [], []
     for curve in curves:
-        mapping, shares = explanation.mappings[curve.label], np.linspace(0, 1, 41)
-        heights = mapping(mapping.low + shares * (mapping.high - mapping.low))
-        straight = np.polyval(np.polyfit(shares, heights, 1), shares)
+        heights = heights_of(explanation.mappings[curve.label])
         ends.append(heights[[0, -1]])
-        bends.append(np.abs(heights - straight).max() / (np.ptp(heights) or 1.0))
-        noise.append(
-            explanation.sigma[curve.rows[explanation.signal[curve.rows].argsort()[[0, -1]]]]
-        )
+        bends.append(bend_of(heights))
+        extremes = curve.rows[explanation.signal[curve.rows].argsort()[[0, -1]]]
+        noise.append([parameter[extremes] for parameter in fit.point.evaluation.noise])
     own = np.concatenate([np.r_[curve.slots, curve.shape_slots] for curve in curves])
     return {
         "estimates": estimates(fit),

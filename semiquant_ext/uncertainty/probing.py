@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from semiquant_ext.arrays import Bools, Floats, Ints
+from semiquant_ext.noise.base import Noise
+from semiquant_ext.noise.censored import Censored
 from semiquant_ext.objective.evaluator import Evaluator
 from semiquant_ext.row_formulas import RowFormulas
 from semiquant_ext.tables.layout import Layout
@@ -53,3 +55,10 @@ def curve_of_row(layout: Layout) -> Ints:
     for position, curve in enumerate(layout.likelihood.curves):
         index[curve.rows] = position
     return index
+
+
+def noise_of_row(layout: Layout, row: int) -> Noise:
+    """The family, also of a censored row."""
+    everyone = np.arange(len(layout.likelihood.readings))
+    noise = next(part.noise for part in layout.likelihood.parts if row in everyone[part.rows])
+    return noise.family if isinstance(noise, Censored) else noise

@@ -17,7 +17,7 @@ MOST_AUTOMATIC_DRAWS = 4000
 def draw_posterior(
     subject: Subject, draws: int | None, level: float, settings: dict[str, Any]
 ) -> Posterior:
-    """``settings`` are ``chains``, ``seed`` and ``inner``. Rounds are the same for any ``draws``."""
+    """``settings`` are ``chains``, ``seed`` and ``inner``. No round depends on ``draws``."""
     from semiquant_ext.uncertainty.chains import ROUND, WARM_UP, run_rounds
 
     fit, wanted = subject.fit, draws or MOST_AUTOMATIC_DRAWS

@@ -53,7 +53,7 @@ class _Logging(Space):
 
 
 class Trace:
-    """``error`` is a guess at the standard error. A ``rough`` trace only tells how the side ends."""
+    """``error`` is a guess at the standard error. A ``rough`` trace only tells why it ends."""
 
     def __init__(
         self, fit: Fit, slot: int, sign: int, threshold: float, error: float, rough: bool = False
@@ -102,7 +102,7 @@ class Trace:
         }
 
     def _further(self, end: float, rivals: list[Floats]) -> _Stop | None:
-        """A point past the end and still below the threshold. Rivals that were tried are removed."""
+        """A point past the end and still below the threshold. It uses up rivals."""
         while rivals:
             values = rivals.pop()
             origin, place = self._fit.places(np.array([self._fit.values, values]))[:, self._slot]

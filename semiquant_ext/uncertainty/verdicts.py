@@ -27,6 +27,7 @@ from semiquant_ext.uncertainty.candidates import (
 from semiquant_ext.uncertainty.criteria import Criteria
 from semiquant_ext.uncertainty.fit import Fit
 from semiquant_ext.uncertainty.judging import Judge
+from semiquant_ext.uncertainty.probing import noise_of_row, transformed_rows
 from semiquant_ext.uncertainty.subject import Analysis, Subject
 
 CENSORED, NONLINEAR, UNDECIDED = "censored", "nonlinear", "undecided"
@@ -36,8 +37,13 @@ CENSORED, NONLINEAR, UNDECIDED = "censored", "nonlinear", "undecided"
 _FIRST_BATCHES, _BATCHES = 2, 7
 BENT_BELOW = 0.04
 _SIGNIFICANT = 0.01
+_LARGE_BEND = 0.1  # a share of the rise
 # Models within this much AICc of each other fit as well as each other.
 _AS_GOOD = 2.0
+# A limit has many smooth rivals, of which the best wins by luck. This much AICc makes up for that.
+# Readings that pile up at one extreme value are far stronger evidence.
+_HEAD_START, _PILE_HEAD_START = 4.0, 15.0
+_PILED = "Readings of different outputs pile up at one extreme value."
 _FORMS = (*CLIPPED, *FORMULAS)
 _COLUMNS = (
     *("observableId", "verdict", "limit", "formula", "change", "evidence", "doubt"),
@@ -139,6 +145,10 @@ def _row(
     if row["pLinear"] <= BENT_BELOW:
         found = _bent(fit, suspect, fits)
         return row | found | {"evidence": f"{row['evidence']} {found['evidence']}"}
+    if not row["doubt"] and row["bend"] > _LARGE_BEND:
+        row["doubt"] = "the readings are too few or too noisy to rule out a large bend"
+    if pile := _pile(fit, suspect):
+        return row | _censored_at(suspect, *pile) | {"evidence": f"{row['evidence']} {_PILED}"}
     row["evidence"] += f" A scale of 1 with no offset has p = {first['pQuantitative']:.2g}."
     if first["pQuantitative"] < _SIGNIFICANT:
         return row | {"verdict": LINE, "change": _lines(suspect, LINE)}
@@ -171,10 +181,11 @@ def _bent(fit: Fit, suspect: Suspect, fits: dict[str, Record]) -> dict[str, Any]
         f"A line with a limit fits {'better' if gap < 0 else 'worse'} than the best smooth curve, "
         f"by {abs(gap):.3g} in AICc."
     )
-    if gap < 0:
-        return _censored(fit, suspect, fits[clipped], CLIPPED.index(clipped)) | {
-            "evidence": evidence
-        }
+    if (pile := _pile(fit, suspect)) and gap < _PILE_HEAD_START:
+        return _censored_at(suspect, *pile) | {"evidence": f"{evidence} {_PILED}"}
+    if gap < _HEAD_START:
+        level = _level(fit, suspect, fits[clipped], CLIPPED.index(clipped))
+        return _censored_at(suspect, *level) | {"evidence": evidence}
     found = {"verdict": NONLINEAR, "evidence": evidence}
     good = [name for name in FORMULAS if scores.get(name, math.inf) <= smooth + _AS_GOOD]
     if not good:
@@ -188,23 +199,40 @@ def _bent(fit: Fit, suspect: Suspect, fits: dict[str, Record]) -> dict[str, Any]
     return found | {"formula": formula, "change": _lines(suspect, name)}
 
 
-def _censored(fit: Fit, suspect: Suspect, record: Record, end: int) -> dict[str, Any]:
-    """Of several gels, the one whose limit censors most."""
+def _pile(fit: Fit, suspect: Suspect) -> tuple[int, float, float] | None:
+    """A limit that the instrument reports in place of the reading, in the terms of ``_level``."""
+    layout, rows = fit.layout, suspect.rows
+    rows = rows[np.isnan(layout.study.measurements.lower[rows]) & ~transformed_rows(layout)[rows]]
+    readings, outputs = layout.likelihood.readings[rows], fit.point.evaluation.signal[rows]
+    values, counts = np.unique(readings, return_counts=True)
+    if len(values) < 3 or noise_of_row(layout, rows[0]).counts:
+        return None
+    sign, end = (1, 0) if counts[0] >= counts[-1] else (-1, -1)
+    # Rounding makes ties everywhere, and a start that is defined as 0 makes them at one output.
+    if counts[end] > 2 * counts[1:-1].max() and np.ptp(outputs[readings == values[end]]):
+        return sign, values[end], values[end]
+    return None
+
+
+def _level(fit: Fit, suspect: Suspect, record: Record, end: int) -> tuple[int, float, float]:
+    """1 for a floor or -1 for a ceiling, its reading, and how far noise scatters that.
+
+    Of several gels, it is the one whose limit censors most.
+    """
     levels, others = record["ends"][:, end], record["ends"][:, 1 - end]
     sign = 1 if levels.mean() < others.mean() else -1
-    gel, readings = np.argmax(sign * levels), fit.layout.likelihood.readings[suspect.rows]
-    limit, extreme = levels[gel], sign * (sign * readings).min()
-    # Noise scatters readings around a level response. Only a recorded limit repeats itself.
-    noise = fit.layout.likelihood.parts[0].noise
-    scatter = record["noise"][gel, end] if noise.additive else 0.0
-    bound = limit + 2 * sign * scatter
-    if (readings == extreme).sum() >= 3 and abs(extreme - limit) <= 2 * scatter + 0.05 * spread(
-        readings
-    ):
-        limit = bound = extreme
+    gel = np.argmax(sign * levels)
+    noise, scale = noise_of_row(fit.layout, suspect.rows[0]), record["noise"][gel, :, [end]].T
+    # The information on the prediction gives the scatter in the readings' units, in any family.
+    slope = noise.information_root(levels[[gel]], levels[[gel]], scale)[0, 0][0]
+    return sign, levels[gel], levels[gel] + 2 * sign / slope
+
+
+def _censored_at(suspect: Suspect, sign: int, limit: float, bound: float) -> dict[str, Any]:
     side, relation = ("left", "<=") if sign > 0 else ("right", ">=")
-    marks = f"measurementType {side}-censored and censoringBounds {bound:.6g}"
-    change = f"{_lines(suspect, LINE)}; give rows with measurement {relation} {bound:.6g} {marks}"
+    text = repr(float(bound)) if bound == limit else f"{bound:.4g}"
+    marks = f"measurementType {side}-censored and censoringBounds {text}"
+    change = f"{_lines(suspect, LINE)}; give rows with measurement {relation} {text} {marks}"
     return {"verdict": CENSORED, "limit": float(limit), "change": change}
 
 
