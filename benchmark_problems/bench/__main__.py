@@ -6,7 +6,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmark_problems.bench import accuracy, cases, evaluation, race, waiting
+from benchmark_problems.bench import accuracy, cases, evaluation, oscillators, race, waiting
 from benchmark_problems.bench.plan import Plan
 from benchmark_problems.bench.report import write_report
 from benchmark_problems.bench.tools import Ours, Stock
@@ -18,14 +18,16 @@ SECTIONS = {
     "paper": race.paper_spline,
     "like": race.like_for_like,
     "real": race.real_data,
+    "oscillators": oscillators.compare,
     "evaluation": evaluation.synthetic,
     "large": evaluation.large,
     "workers": waiting.workers,
     "commands": waiting.commands,
     "accuracy": accuracy.study,
 }
-NEED_COLLECTION = ("real", "large")
-PROBLEMS = (*cases.SYNTHETIC, *cases.REAL, *cases.LARGE)
+NEED_COLLECTION = ("real", "oscillators", "large")
+PUBLISHED = (*cases.REAL, *cases.LARGE, *cases.OSCILLATORS[1:])
+PROBLEMS = (*cases.SYNTHETIC, *PUBLISHED)
 TOOLS = (Stock.name, Ours.name)
 # The bundled problems use none of these seeds, and neither of the first two shapes. The other two
 # are the hardest for a stiff spline.
@@ -63,7 +65,7 @@ def main() -> None:
     try:
         # Find a missing problem now, and not after an hour.
         if set(sections) & set(NEED_COLLECTION):
-            for name in plan.chosen((*cases.REAL, *cases.LARGE)):
+            for name in plan.chosen(PUBLISHED):
                 cases.published(name, plan.collection)
         plan.out.mkdir(parents=True, exist_ok=True)
         with threadpool_limits(1):

@@ -14,6 +14,7 @@ from semiquant_ext.errors import InputError
 
 SYNTHETIC = ("m1", "m2", "m3", "m4")
 REAL = ("boehm", "fiedler", "brannmark")
+OSCILLATORS = ("m3", "elowitz", "borghans")
 LARGE = ("beer", "bachmann")
 
 KNOTS = 7

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from benchmark_problems.bench.rates import Tally
 from benchmark_problems.bench.records import Record, library_versions, source_digest
 
 
@@ -20,9 +21,9 @@ class Table:
     figures: dict[str, Record] = field(default_factory=dict)
     """The numbers behind each row, by its label."""
 
-    def add(self, label: str, *cells: str, figures: Record) -> None:
+    def add(self, label: str, *cells: str, figures: Record, key: str = "") -> None:
         self.rows.append((label, *cells))
-        self.figures[label] = figures
+        self.figures[key or label] = figures
 
     def markdown(self) -> str:
         lines = [self.columns, ("---",) * len(self.columns), *self.rows]
@@ -33,6 +34,15 @@ class Table:
 def number(value: float) -> str:
     """Three significant digits, or all that stand before the point."""
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def rate(count: Tally) -> str:
+    if not count.starts:
+        return "not run"
+    return (
+        f"{number(count.per_hour)}"
+        f" ({count.converged} of {count.starts} in {count.cpu_seconds:.0f} s)"
+    )
 
 
 def write_report(out: Path, tables: dict[str, Table]) -> str:

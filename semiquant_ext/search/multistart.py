@@ -71,7 +71,7 @@ def load_stages(folder: RunFolder) -> Outcomes:
 def _through_stages(
     outcomes: Outcomes, go_on: Callable[[str, dict[int, Floats]], Outcomes]
 ) -> Outcomes:
-    for stage, choose in (POLISHED, _leaders), (REFINED, _best):
+    for stage, choose in (POLISHED, leaders), (REFINED, _best):
         fitted = {n: o.record for n, o in sorted(outcomes.items()) if o.record and "x" in o.record}
         points = {number: fitted[number]["x"] for number in choose(fitted)}
         later = go_on(stage, points)
@@ -82,14 +82,14 @@ def _through_stages(
     return outcomes
 
 
-def _leaders(records: dict[int, Record]) -> list[int]:
-    leaders, negated_best = [], [-math.inf] * _LEADERS
+def leaders(records: dict[int, Record]) -> list[int]:
+    found, negated_best = [], [-math.inf] * _LEADERS
     for number, record in records.items():
         if record.get("rough") and -record["fval"] > negated_best[0]:
             heapq.heapreplace(negated_best, -record["fval"])
-            leaders.append(number)
+            found.append(number)
     # The best come first, in case the time runs out.
-    return sorted(leaders, key=lambda number: records[number]["fval"])
+    return sorted(found, key=lambda number: records[number]["fval"])
 
 
 def _best(records: dict[int, Record]) -> list[int]:

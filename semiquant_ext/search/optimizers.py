@@ -78,8 +78,10 @@ def finish_roughly_found(task: Task, candidates: list[Point]) -> Landing:
     descent, best = Descent(Limits(1e-3, task.limits.max_iterations), _BRIEFLY), task.start
     for candidate in {id(point): point for point in candidates}.values():
         with suppress(EvaluationError):
-            point = fine.at(rough.locate(descent(rough, candidate, task.effort).point))
-            best = min(best, point, key=lambda point: point.value)
+            landing = descent(rough, candidate, task.effort)
+            best = min(best, fine.at(rough.locate(landing.point)), key=lambda point: point.value)
+            if landing.status == ITERATION_LIMIT:
+                return Landing(best, ITERATION_LIMIT)
     try:
         return trust_region("hybrid")(replace(task, start=best))
     except EvaluationError:

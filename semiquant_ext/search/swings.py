@@ -11,7 +11,9 @@ from semiquant_ext.tables.layout import Layout
 _FEWEST_TIMES = 12
 _FEWEST_TURNS, _TURNS_AT_ONCE = 3, 6
 # A turn must stand out by this many noise levels, and by this share of its observable's range.
-_LEAST_SIGNIFICANCE, _LEAST_SHARE = 3.5, 0.1
+_LEAST_SIGNIFICANCE, _LEAST_SHARE = 2.8, 0.08
+_CLEAR = 1.2
+_KERNEL = np.array([1, 4, 6, 4, 1]) / 16
 # A swing this many decades below the largest counts for nothing.
 _DECADES = 5.0
 # Smaller relative changes from one time to the next may be integration error.
@@ -57,7 +59,7 @@ def find_rhythm(layout: Layout) -> Rhythm | None:
     for members in (usable[group] for group in groups_of(course) if len(group) >= _FEWEST_TIMES):
         span = spans[int(rows.observable[members[0]])]
         turns = turning_times(rows.time[members], rows.reading[members], span)
-        if len(turns) >= (_FEWEST_TURNS if found is None else len(found.turns) + 1):
+        if len(turns) > (0 if found is None else len(found.turns)):
             symbols = study.observables[rows.observable[members[0]]].formula.free_symbols
             outputs = np.flatnonzero([bool(symbols & o.free_symbols) for o in layout.outputs])
             found = Rhythm(turns, int(rows.experiment[members[0]]), outputs)
@@ -65,17 +67,23 @@ def find_rhythm(layout: Layout) -> Rhythm | None:
 
 
 def turning_times(time: Floats, readings: Floats, span: float) -> Floats:
-    """The peaks and troughs that noise does not explain."""
+    """The peaks and troughs, if three of them are more than noise could make; else none."""
     times, position, counts = np.unique(time, return_inverse=True, return_counts=True)
     if len(times) < _FEWEST_TIMES:
         return times[:0]
     means = np.bincount(position, readings) / counts
     # A third difference has 20 times the variance of the noise, and little of a smooth signal.
     noise = stats.median_abs_deviation(np.diff(means, 3), scale="normal") / np.sqrt(20)
-    smooth = np.convolve(np.pad(means, 1, mode="edge"), [0.25, 0.5, 0.25], mode="valid")
-    least = max(_LEAST_SIGNIFICANCE * noise, _LEAST_SHARE * span)
-    turns = [signal.find_peaks(sign * smooth, prominence=least)[0] for sign in (1, -1)]
-    return times[np.sort(np.concatenate(turns))]
+    smooth = np.convolve(np.pad(means, 2, mode="edge"), _KERNEL, mode="valid")
+
+    def turns(significance: float) -> Floats:
+        least = max(significance * noise, _LEAST_SHARE * span)
+        found = [signal.find_peaks(sign * smooth, prominence=least)[0] for sign in (1, -1)]
+        return times[np.sort(np.concatenate(found))]
+
+    # The largest of n normal numbers is about the root of 2 ln n.
+    clear = turns(_CLEAR * np.sqrt(2 * np.log(len(times))))
+    return turns(_LEAST_SIGNIFICANCE) if len(clear) >= _FEWEST_TURNS else times[:0]
 
 
 def count_swings(outputs: Floats) -> float:
