@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 from semiquant_ext.authoring.draft import check_room
 from semiquant_ext.authoring.editing import with_values
 from semiquant_ext.authoring.synthetic import read_design, synthesise
-from semiquant_ext.errors import InputError, SemiquantError
+from semiquant_ext.errors import InputError
 from semiquant_ext.examples import locate
+from semiquant_ext.fitting import Course, checked
 from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.objective.problem import build_objective, build_problem
-from semiquant_ext.objective.smoothing import open_choices, with_choices_made
 from semiquant_ext.options import whole_number
 from semiquant_ext.report.best import BestFit
 from semiquant_ext.report.gradient import gradient_frame
@@ -25,13 +25,16 @@ from semiquant_ext.report.outputs import write_outputs
 from semiquant_ext.runs.folder import PROBLEM, RunFolder
 from semiquant_ext.runs.tasks import Execution
 from semiquant_ext.search.given import checked_starts, earlier_starts, point_near
-from semiquant_ext.search.identity import identify, restore, search_settings, standalone_files
-from semiquant_ext.search.multistart import load_stages, run_stages
+from semiquant_ext.search.identity import (
+    identify,
+    restore,
+    restore_as_given,
+    search_settings,
+    standalone_files,
+)
+from semiquant_ext.search.multistart import load_stages
 from semiquant_ext.search.results import gather
 from semiquant_ext.search.settings import Choice, SearchSettings
-from semiquant_ext.search.space import Region
-from semiquant_ext.search.start import Searcher
-from semiquant_ext.search.watch import watched
 from semiquant_ext.simulation.protocol import Accuracy
 from semiquant_ext.tables.additions import with_additions
 from semiquant_ext.tables.layout import lay_out
@@ -41,7 +44,6 @@ from semiquant_ext.tables.sources import load_files
 from semiquant_ext.tables.study import Study
 
 DEFAULT_STARTS = 100
-FIRST_FIT_STARTS = 10
 MAX_STARTS = 1_000_000
 
 Location = str | PathLike[str]
@@ -183,29 +185,17 @@ def fit(
     count = whole_number("The number of startpoints", count, 1, MAX_STARTS)
     search = SearchSettings(optimizer, refine, tolerance, max_iterations, segments, knots)
     search.check(problem.objective)
-    name = search.identity()["optimizer"]
-
-    def searcher_of(problem: pypesto.Problem) -> Searcher:
-        objective = watched(problem.objective) if start_timeout is None else problem.objective
-        return Searcher(objective, Region.of(problem), search, seed)
-
-    if open_choices(problem):
-        # Of a fixed size and with no time limit, so that a resumed run makes the same choices.
-        unhurried = Execution(workers, scheduler, None, start_timeout, progress)
-        first = run_stages(searcher_of(problem), given, FIRST_FIT_STARTS, unhurried, None)
-        best = _checked(gather(problem, first, name)).optimize_result.list[0]
-        problem = with_choices_made(problem, best.x)
-    searcher = searcher_of(problem)
+    course = Course(search, seed, given, execution)
     if out is None:
-        return _checked(gather(problem, run_stages(searcher, given, count, execution, None), name))
+        return checked(course.run(problem, count, None))
     with RunFolder.claim(out, identify(problem, seed, given, search)) as folder:
         if not (folder.path / PROBLEM).exists():
             with folder.writing(PROBLEM) as path:
                 standalone_files(problem).write(path)
         folder.ask_for(count)
-        result = gather(problem, run_stages(searcher, given, count, execution, folder), name)
+        result = course.run(problem, count, folder)
         write_outputs(folder, result)
-    return _checked(result)
+    return checked(result)
 
 
 def resume(
@@ -224,7 +214,7 @@ def resume(
     """
     run = RunFolder.open(folder)
     return fit(
-        restore(run),
+        restore_as_given(run),
         run.asked_for() or None if n_starts is None else n_starts,
         workers=workers,
         out=folder,
@@ -313,14 +303,3 @@ def _loaded(problem: Any) -> pypesto.Problem:
 
 def _result(run: Run) -> pypesto.Result:
     return run if isinstance(run, pypesto.Result) else load_run(run)
-
-
-def _checked(result: pypesto.Result) -> pypesto.Result:
-    starts = result.optimize_result.list
-    if starts and starts[0].x is None:
-        raise SemiquantError(
-            f"All {len(starts)} starts failed; the first one {starts[0].message}. Check that the "
-            "model can be simulated within the parameters' bounds, and that noise formulas and "
-            "log-transformed observables stay positive."
-        )
-    return result

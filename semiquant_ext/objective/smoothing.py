@@ -23,8 +23,8 @@ def open_choices(problem: Problem) -> dict[str, list[Mapping]]:
     return {name: found for name, mapping in mappings.items() if (found := mapping.candidates())}
 
 
-def with_choices_made(problem: Problem, x: Floats) -> Problem:
-    """A copy of the problem with the best candidates at the full outer vector ``x``."""
+def best_candidates(problem: Problem, x: Floats) -> dict[str, Mapping]:
+    """By observable id, at the full outer vector ``x``."""
     evaluator: Evaluator = problem.objective.evaluator
     choices, first = open_choices(problem), evaluator.at(x)
     best: dict[str, tuple[float, Mapping]] = {}
@@ -39,9 +39,13 @@ def with_choices_made(problem: Problem, x: Floats) -> Problem:
             # Candidates go from flexible to stiff, and a tie goes to the stiffer.
             if name not in best or criterion <= best[name][0] + 1e-6:
                 best[name] = criterion, mapping
-    layout = _with_mappings(evaluator.layout, {name: pair[1] for name, pair in best.items()})
-    chosen = copy.deepcopy(problem)
-    chosen.objective.evaluator = evaluator.on(layout)
+    return {name: mapping for name, (_, mapping) in best.items()}
+
+
+def with_mappings(problem: Problem, mappings: dict[str, Mapping]) -> Problem:
+    """A copy of the problem with these candidates in place."""
+    evaluator, chosen = problem.objective.evaluator, copy.deepcopy(problem)
+    chosen.objective.evaluator = evaluator.on(_with_mappings(evaluator.layout, mappings))
     return chosen
 
 

@@ -1,5 +1,6 @@
 """The run folder: claimed by one command at a time, and changed only by atomic renames."""
 
+import copy
 import errno
 import json
 import logging
@@ -43,6 +44,7 @@ class RunFolder:
         self.identity = manifest.identity
         self.versions = manifest.versions
         self._root = path.resolve()  # the caller may change directory during a run
+        self._tasks = "tasks"
         self._lock = FileLock(self._root / _LOCK, timeout=_LOCK_PATIENCE, thread_local=False)
 
     @classmethod
@@ -100,8 +102,14 @@ class RunFolder:
 
     def store(self, name: str) -> TaskStore:
         """The finished tasks of one kind, such as "starts"."""
-        where = f"tasks/{name}"
+        where = f"{self._tasks}/{name}"
         return TaskStore(self._inside(where), lambda file: self.writing(f"{where}/{file}"))
+
+    def part(self, name: str) -> Self:
+        """The same folder under the same lock, with task stores of its own."""
+        part = copy.copy(self)
+        part._tasks = f"{self._tasks}/{name}"
+        return part
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:

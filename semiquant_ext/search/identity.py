@@ -8,9 +8,13 @@ from pypesto import Problem
 
 from semiquant_ext.arrays import Floats
 from semiquant_ext.errors import InputError
+from semiquant_ext.mappings.base import Mapping
 from semiquant_ext.objective.problem import build_objective, build_problem
+from semiquant_ext.objective.smoothing import with_mappings
+from semiquant_ext.registry import MAPPINGS
 from semiquant_ext.runs.folder import PROBLEM, RunFolder
 from semiquant_ext.runs.manifest import MANIFEST, differences
+from semiquant_ext.runs.records import Outcome
 from semiquant_ext.search.settings import SearchSettings
 from semiquant_ext.simulation.protocol import Accuracy
 from semiquant_ext.tables.files import ProblemFiles
@@ -20,6 +24,7 @@ from semiquant_ext.tables.settings import read_settings
 from semiquant_ext.tables.study import Study
 
 _BOUNDS = ("lb_full", "ub_full", "lb_init_full", "ub_init_full")
+_CHOICES = "choices"
 
 
 def standalone_files(problem: Problem) -> ProblemFiles:
@@ -71,8 +76,27 @@ def _edits(problem: Problem) -> dict[str, Any]:
     }
 
 
+def store_choices(run: RunFolder, mappings: dict[str, Mapping]) -> None:
+    """Keep the mappings that the data chose, by observable id."""
+    record = {name: MAPPINGS.describe(mapping) for name, mapping in mappings.items()}
+    run.store(_CHOICES).save(0, Outcome(record, None, 0.0))
+
+
+def stored_choices(run: RunFolder) -> dict[str, Mapping]:
+    stored = run.store(_CHOICES).load().get(0)
+    record = (stored and stored.record) or {}
+    return {name: MAPPINGS.create(entry, f"{run.path}: {name}") for name, entry in record.items()}
+
+
 def restore(run: RunFolder) -> Problem:
     """The problem of a run, as it was fitted."""
+    problem = restore_as_given(run)
+    choices = stored_choices(run)
+    return with_mappings(problem, choices) if choices else problem
+
+
+def restore_as_given(run: RunFolder) -> Problem:
+    """The problem of a run, with what the data are to choose still open."""
     yaml_file = run.path / PROBLEM / "problem.yaml"
     study = read_study(yaml_file)
     try:

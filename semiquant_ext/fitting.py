@@ -1,0 +1,107 @@
+"""The course of a run: a first fit if the data are to choose a setting, and then the search."""
+
+import logging
+import time
+from dataclasses import dataclass, replace
+
+import pypesto
+
+from semiquant_ext.arrays import Floats
+from semiquant_ext.errors import SemiquantError
+from semiquant_ext.objective.smoothing import best_candidates, open_choices, with_mappings
+from semiquant_ext.runs.folder import RunFolder
+from semiquant_ext.runs.tasks import Execution
+from semiquant_ext.search.identity import store_choices, stored_choices
+from semiquant_ext.search.multistart import (
+    POLISHED,
+    REFINED,
+    STARTS,
+    leaders,
+    load_stages,
+    run_stages,
+)
+from semiquant_ext.search.results import gather
+from semiquant_ext.search.settings import SearchSettings
+from semiquant_ext.search.space import Region
+from semiquant_ext.search.start import Searcher
+from semiquant_ext.search.watch import watched
+
+logger = logging.getLogger(__name__)
+
+FIRST_FIT_STARTS = 10
+_FIRST_FIT = "first_fit"
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    search: SearchSettings
+    seed: int
+    given: Floats
+    execution: Execution
+
+    def run(self, problem: pypesto.Problem, count: int, folder: RunFolder | None) -> pypesto.Result:
+        """The result's problem has the choices made, unless the time ran out before that."""
+        limit = self.execution.max_time
+        if not open_choices(problem):
+            return self._search(problem, count, limit, folder)
+        if not (choices := stored_choices(folder) if folder else {}):
+            problem.objective.evaluator.simulator.prepare()  # compiling is outside the time limit
+            began = time.monotonic()
+            if (x := self._first_fit(problem, folder)) is None:
+                return gather(problem, {}, self.search.identity()["optimizer"])
+            choices = best_candidates(problem, x)
+            if folder:
+                store_choices(folder, choices)
+            limit = limit and max(began + limit - time.monotonic(), 1e-9)
+        return self._search(with_mappings(problem, choices), count, limit, folder)
+
+    def _first_fit(self, problem: pypesto.Problem, folder: RunFolder | None) -> Floats | None:
+        """Its best point, or None if the time ran out.
+
+        A stored run waits for the whole first fit, so that it chooses as an unbroken run does.
+        Any other cannot be resumed, and keeps half of its time for the search.
+        """
+        logger.info("A first fit of %d starts lets the data choose a smoothing.", FIRST_FIT_STARTS)
+        limit, part = self.execution.max_time, folder and folder.part(_FIRST_FIT)
+        share = 1.0 if part else 0.5
+        first = checked(self._search(problem, FIRST_FIT_STARTS, limit and share * limit, part))
+        if not len(first.optimize_result) or (part and _unfinished(part, FIRST_FIT_STARTS)):
+            return None
+        return first.optimize_result.list[0].x
+
+    def _search(
+        self, problem: pypesto.Problem, count: int, limit: float | None, folder: RunFolder | None
+    ) -> pypesto.Result:
+        timed = self.execution.task_timeout is not None
+        objective = problem.objective if timed else watched(problem.objective)
+        searcher = Searcher(objective, Region.of(problem), self.search, self.seed)
+        execution = replace(self.execution, max_time=limit)
+        outcomes = run_stages(searcher, self.given, count, execution, folder)
+        return gather(problem, outcomes, self.search.identity()["optimizer"])
+
+
+def count_unfinished(folder: RunFolder) -> int:
+    """The starts that a run lacks, and those whose polish or refinement is still to come."""
+    return _unfinished(folder, folder.asked_for())
+
+
+def _unfinished(folder: RunFolder, count: int) -> int:
+    starts = folder.store(STARTS).load()
+    fitted = {n: o.record for n, o in starts.items() if o.record and "x" in o.record}
+    waiting = set(leaders(fitted)) - folder.store(POLISHED).load().keys()
+    if fitted and not waiting and folder.identity.get("refine"):
+        values = {n: o.record["fval"] for n, o in load_stages(folder).items() if o.record}
+        waiting = {min(fitted, key=values.__getitem__)} - folder.store(REFINED).load().keys()
+    return len(waiting) + len(set(range(count)) - starts.keys())
+
+
+def checked(result: pypesto.Result) -> pypesto.Result:
+    """The result, unless all of its starts failed."""
+    starts = result.optimize_result.list
+    if starts and starts[0].x is None:
+        raise SemiquantError(
+            f"All {len(starts)} starts failed; the first one {starts[0].message}. Check that the "
+            "model can be simulated within the parameters' bounds, and that noise formulas and "
+            "log-transformed observables stay positive."
+        )
+    return result
