@@ -22,13 +22,13 @@ from semiquant_ext.options import choice, real_number, whole_number
 from semiquant_ext.report.outputs import write_outputs
 from semiquant_ext.runs.folder import RunFolder
 from semiquant_ext.runs.tasks import Execution
-from semiquant_ext.uncertainty import inversion, prediction
+from semiquant_ext.uncertainty import inversion
 from semiquant_ext.uncertainty.criteria import comparison
 from semiquant_ext.uncertainty.density import INNER_TREATMENTS
 from semiquant_ext.uncertainty.fisher import fisher_frame
 from semiquant_ext.uncertainty.fit import Fit
 from semiquant_ext.uncertainty.posterior import Posterior
-from semiquant_ext.uncertainty.prediction import Prediction
+from semiquant_ext.uncertainty.prediction import Prediction, Predictor
 from semiquant_ext.uncertainty.profiles import THRESHOLDS, Profiles, find_profiles
 from semiquant_ext.uncertainty.sampling import draw_posterior
 from semiquant_ext.uncertainty.stored import Analyses
@@ -147,9 +147,9 @@ def predict(
     """
     level = _level(level)
     with _opened(run, Execution(workers, scheduler, max_time, None, progress)) as subject:
-        predictor = prediction.Predictor(subject.fit, conditions, like, times)
+        predictor = Predictor(subject.fit, conditions, like, times)
         posterior = _posterior(subject, posterior)
-        return _kept(subject, prediction.predict(subject, predictor, posterior, level))
+        return _kept(subject, predictor.predict(subject, posterior, level))
 
 
 def invert(

@@ -81,9 +81,8 @@ def _verdicts(seed: int) -> Record:
     readings = pulse.noisy(means, generator)
     # Half of the censoring instruments report their limit itself, and not noise around it.
     if kind == "censored" and turn // 2 % 2:
-        line = np.polyfit(
-            *(v[(means > means.min()) & (means < means.max())] for v in (USUAL.outputs(), means)), 1
-        )
+        between = (means.min() < means) & (means < means.max())
+        line = np.polyfit(USUAL.outputs()[between], means[between], 1)
         latent = np.polyval(line, USUAL.outputs()) + readings - means
         readings = (
             np.maximum(latent, means.min()) if shape == "floor" else np.minimum(latent, means.max())

@@ -120,7 +120,12 @@ def _sections(
     result: pypesto.Result, fit: BestFit, observables: list[str], analyses: Analyses
 ) -> list[Section]:
     posterior = analyses.posterior
-    band = f" The band is {posterior.level:.0%} credible at each output." if posterior else ""
+    band = ""
+    if posterior:
+        band = (
+            f" The bands are {posterior.level:.0%} credible at each point. One is of the shape "
+            "alone, and the other adds the doubt about the outputs' size."
+        )
     sections = [
         Section(
             "Waterfall",
@@ -216,4 +221,7 @@ def _image(panel: Panel) -> str:
 
 
 def _number(value: float, form: str = ".4g") -> str:
-    return "" if np.isnan(value) else format(value, form)
+    if np.isnan(value):
+        return ""
+    # Rounded first, or 1000 would have an exponent.
+    return f"{float(format(value, form)):g}" if form.endswith("g") else format(value, form)

@@ -152,7 +152,15 @@ def mapping(
     _readings(ax, fit, fit.explanation.signal[rows], rows, _GREY)
     ax.plot(outputs, fitted(outputs), color=COLOURS[1], linewidth=1.8)
     if posterior is not None:
-        _band(ax, pick(_parts(posterior.bands, "observableId"), name, "band")[1], "modelOutput", 1)
+        band, (bottom, top) = (
+            pick(_parts(posterior.bands, "observableId"), name, "band")[1],
+            ax.get_ylim(),
+        )
+        for ends in ("lower", "upper"), ("shapeLower", "shapeUpper"):
+            _band(ax, band[["modelOutput", *ends]], 1)
+        # Where the outputs' size is open, so is the band, and it must not flatten the rest.
+        margin = 0.25 * (top - bottom)
+        ax.set_ylim(*np.clip(ax.get_ylim(), bottom - margin, top + margin))
     return ax
 
 
@@ -179,7 +187,7 @@ def marginal(posterior: Posterior, parameter: str | None = None, ax: Axes | None
     diagnostics = f"R-hat {row['rHat']:.2f}, {row['essBulk']:.0f} effective draws"
     ax = _axes(ax, parameter, diagnostics, "share of draws")
     low, high = np.quantile(values, [0.001, 0.999])
-    spacing = np.geomspace if _spread_values(ax, np.array([low, high])) else np.linspace
+    spacing: Any = np.geomspace if _spread_values(ax, np.array([low, high])) else np.linspace
     edges = spacing(low, high, 25) if high > low else np.histogram_bin_edges(values, 5)
     for index, (_, draws) in enumerate(posterior.draws.groupby(".chain")):
         shares = np.histogram(draws[parameter], edges)[0] / len(draws)
@@ -206,10 +214,10 @@ def prediction(
         timed = course[np.isfinite(course["time"])]
         if len(timed) > 1:
             ax.plot(timed["time"], timed["median"], color=_colour(index), linewidth=1.4)
-            _band(ax, timed, "time", index)
+            _band(ax, timed[["time", "lower", "upper"]], index)
         # A steady state, or a single time, is a bar at the right edge.
         for row in course[len(timed) if len(timed) > 1 else 0 :].itertuples():
-            place = {"color": _colour(index), "transform": ax.get_yaxis_transform()}
+            place: dict[str, Any] = {"color": _colour(index), "transform": ax.get_yaxis_transform()}
             ends = [row.lower, row.median, row.upper]
             ax.plot([0.98 - 0.025 * index] * 3, ends, "_-", **place)
     if not np.isfinite(rows["time"]).any() or rows["time"].nunique() == 1:
@@ -222,9 +230,8 @@ def _parts(table: pd.DataFrame, column: str) -> dict[str, pd.DataFrame]:
     return {str(name): part for name, part in table.groupby(column, sort=False)}
 
 
-def _band(ax: Axes, table: pd.DataFrame, along: str, index: int) -> None:
-    ends = table["lower"], table["upper"]
-    ax.fill_between(table[along], *ends, color=_colour(index), alpha=0.22, linewidth=0)
+def _band(ax: Axes, table: pd.DataFrame, index: int) -> None:
+    ax.fill_between(*table.to_numpy().T, color=_colour(index), alpha=0.2, linewidth=0)
 
 
 def _spread_values(ax: Axes, values: Floats) -> bool:

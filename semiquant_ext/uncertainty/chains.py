@@ -110,7 +110,7 @@ def run_rounds(
             yield np.array([record["values"] for record in records])
             continue
         history.append(np.array([record["positions"] for record in records]))
-        accepted, tried = sum(record["moves"] for record in records).T
+        accepted, tried = np.sum([record["moves"] for record in records], axis=0).T
         positions = np.hstack(history[min(number, 2) :])
         refitted = proposal.mixture.refitted(positions, np.random.default_rng([seed, number]))
         proposal = proposal.tuned(refitted, *accepted / np.maximum(tried, 1))

@@ -72,6 +72,15 @@ class Fit:
         return rough if error < _HARMLESS_ERROR else spaces.fine
 
     @cached_property
+    def precise(self) -> "Fit":
+        """With values at the user's own tolerances."""
+        fine = Spaces.of(self.objective, self.region).fine
+        accuracies = fine.evaluator.accuracy, fine.guide.accuracy
+        return (
+            self if accuracies == self._working_accuracies else replace(self, accuracies=accuracies)
+        )
+
+    @cached_property
     def point(self) -> Point:
         """Raises ``EvaluationError`` only for a variant."""
         return self.space.at(self.space.position(self.values))

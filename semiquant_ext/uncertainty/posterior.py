@@ -86,7 +86,7 @@ def doubts(table: pd.DataFrame) -> list[str]:
     if (ess := table["ess"]).min() < LEAST_ESS:
         faults.append(f"{ess.idxmin()} has {ess.min():.0f} effective draws, fewer than {LEAST_ESS}")
     remedy = "Ask for more draws, which keeps these, or fix parameters that the profiles leave open"
-    warning = f"Do not trust these intervals yet: {' and '.join(faults)}. {remedy}."
+    warning = f"Do not trust the posterior yet: {' and '.join(faults)}. {remedy}."
     return [warning] if faults else []
 
 
@@ -131,18 +131,23 @@ def _names(fit: Fit) -> list[str]:
 
 
 def _bands(fit: Fit, draws: pd.DataFrame, level: float) -> pd.DataFrame:
-    """Pointwise, over the best fit's range of outputs."""
-    best = explain(fit.point).mappings
-    grids = {label: np.linspace(m.low, m.high, _BAND_POINTS) for label, m in best.items()}
+    """Pointwise, over the best fit's range of outputs.
+
+    The band of the shape lays each draw's own range over that one. It stays narrow where the
+    readings leave the size of the outputs open.
+    """
+    best, shares = explain(fit.point).mappings, np.linspace(0, 1, _BAND_POINTS)
+    grids = {label: m.low + shares * (m.high - m.low) for label, m in best.items()}
     heights = np.array(
         [
-            [mappings[label](grid) for label, grid in grids.items()]
+            [m([grids[label], m.low + shares * (m.high - m.low)]) for label, m in mappings.items()]
             for _, mappings in each_draw(fit, draws, 1000)
         ]
     )
     rows: list[tuple[Any, ...]] = []
     for index, (label, grid) in enumerate(grids.items()):
-        columns = grid, best[label](grid), *quantiles(heights[:, index], level)
+        ends = quantiles(heights[:, index], level)
+        columns = grid, best[label](grid), *ends[:, 0], *ends[::2, 1]
         rows += [(label, *point) for point in zip(*columns, strict=True)]
     names = ["observableId", "modelOutput", "reading", "lower", "median", "upper"]
-    return pd.DataFrame(rows, columns=names)
+    return pd.DataFrame(rows, columns=[*names, "shapeLower", "shapeUpper"])

@@ -87,7 +87,7 @@ def _sizes(fit: Fit) -> Floats:
         if steepest := slopes[where].max():
             sizes[arguments[where][0]] = spread(likelihood.readings[where[1]]) / steepest
     for curve, placement in zip(likelihood.curves, evaluation.placements, strict=True):
-        steepest = np.abs(placement.design).max(axis=0)
+        heights = np.abs(placement.design).max(axis=0)
         span = spread(likelihood.readings[curve.rows])
-        sizes[curve.slots] = span / np.where(steepest > 0, steepest, 1.0)
+        sizes[curve.slots] = span / np.where(heights > 0, heights, 1.0)
     return sizes

@@ -1,4 +1,4 @@
-"""The observables of some measurement rows, were they measured at other times or conditions."""
+"""The observables of some measurement rows, were they measured at other times."""
 
 from dataclasses import replace
 
@@ -15,9 +15,7 @@ from semiquant_ext.tables.layout import Layout
 class Probing:
     """Entry i has the formula and the overrides of the row ``like[i]``."""
 
-    def __init__(
-        self, evaluator: Evaluator, like: Ints, times: Floats, experiments: Ints | None = None
-    ) -> None:
+    def __init__(self, evaluator: Evaluator, like: Ints, times: Floats) -> None:
         layout = evaluator.layout
         probes, formulas = layout.probes, layout.likelihood.signal
         arguments = formulas.arguments[:, like]
@@ -25,7 +23,7 @@ class Probing:
         probe, entry = arguments[simulated] - probes.slots.start, np.nonzero(simulated)[1]
         self.request = replace(
             evaluator.request,
-            experiment=probes.experiment[probe] if experiments is None else experiments[entry],
+            experiment=probes.experiment[probe],
             time=times[entry],
             output=probes.output[probe],
         )

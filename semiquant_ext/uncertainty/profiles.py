@@ -60,15 +60,34 @@ class Profiler:
 
     def prepare(self) -> None:
         """Do once what every worker would do."""
-        _ = self._fisher, self._loose
+        _ = self._fisher, self._loose, self.fit.precise.point
 
     def __call__(self, key: int) -> Record:
         slot, sign = key // 2, 1 if key % 2 else -1
         threshold = self._threshold(self._fisher, slot)
-        trace = Trace(self.fit, slot, sign, threshold, self._fisher.errors[slot])
-        record = trace.run(self.max_points, self.stops_if_better, self.rivals)
+
+        def traced(fit: Fit) -> Record:
+            trace = Trace(fit, slot, sign, threshold, self._fisher.errors[slot])
+            return trace.run(self.max_points, self.stops_if_better, self.rivals)
+
+        record = traced(self.fit)
+        if self.fit.precise is not self.fit and not self._holds(record, slot):
+            record = traced(self.fit.precise)
         record["threshold"] = threshold
         return record | {"opens": record["reason"] == THRESHOLD and self._opens(slot, sign)}
+
+    def _holds(self, record: Record, slot: int) -> bool:
+        """Whether a side ends as it would at the user's tolerances."""
+        if record["reason"] != THRESHOLD:
+            return record["reason"] != FAILING
+        precise = self.fit.precise
+        space = precise.holding(slot)
+        space = replace(space, region=replace(space.region, values=record["values"][-1]))
+        try:
+            rise = space.at(space.position(space.region.values)).value - precise.point.value
+        except EvaluationError:
+            return False
+        return bool(abs(rise - record["rises"][-1]) < 2 * _FLAT)
 
     @cached_property
     def _fisher(self) -> Fisher:
@@ -111,10 +130,9 @@ def find_profiles(
     slots, first = _slots(subject.fit, names), subject.result.optimize_result.list[0].fval
     restarts = _MOST_RESTARTS
     while True:
-        fit, options = (
-            subject.fit,
-            settings | {"rivals": subject.rivals, "stops_if_better": restarts > 0},
-        )
+        fit = subject.fit
+        options: dict[str, Any] = {"rivals": subject.rivals, "stops_if_better": restarts > 0}
+        options |= settings
         profiler = Profiler(fit, **options)
         profiler.prepare()
         keys = sorted({*2 * slots, *2 * slots + 1, *subject.finished("profiles", options)})

@@ -47,7 +47,7 @@ class Proposal:
         error = kept * error + width * noise[:count]
         proposed[:count] = mixture.centres[new] + mixture.roots[new] @ error
         after = np.logaddexp.reduce(mixture.place(proposed[None, :count])[1])
-        return proposed[None], before - after
+        return proposed[None], np.atleast_1d(before - after)
 
     def tuned(self, mixture: Mixture, step_rate: float, jump_rate: float) -> "Proposal":
         """From the shares of steps and of jumps that were accepted."""

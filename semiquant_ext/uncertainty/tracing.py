@@ -90,7 +90,7 @@ class Trace:
             distance = self._crossing() if reason == THRESHOLD else self._stops[-1].distance
             if reason != THRESHOLD or (stop := self._further(distance, waiting)) is None:
                 break
-            earlier += [old for old in self._stops if old.distance < stop.distance]
+            earlier = self._lowered([*earlier, *self._stops], stop)
             self._stops = [stop]
         stops = sorted(earlier + self._stops, key=lambda stop: stop.distance)
         return {
@@ -112,6 +112,16 @@ class Trace:
             if stop is not None and self._root(stop) < (1 - _CLOSE) * self._goal:
                 return stop
         return None
+
+    def _lowered(self, stops: list[_Stop], last: _Stop) -> list[_Stop]:
+        """The points before ``last``, with its valley followed back for as long as it is lower."""
+        stops = sorted((s for s in stops if s.distance < last.distance), key=lambda s: s.distance)
+        for index in range(len(stops) - 1, 0, -1):
+            stop = self._visit(stops[index].distance, last, last)
+            if stop is None or stop.objective >= stops[index].objective:
+                break
+            stops[index] = last = stop
+        return stops
 
     def _walk(self, max_points: int, stops_if_better: bool) -> str:
         step, failures = self._first, 0
@@ -195,4 +205,10 @@ class Trace:
         stop = _Stop(distance, landing.point.value, space.values(landing.point))
         # An unfinished descent bounds the profile from above. Below the threshold, that will do.
         unfinished = landing.status == ITERATION_LIMIT or space.blocked(landing.point)
+        # An output that sinks below the integration's accuracy has lost its shape to that alone.
+        unfinished |= _n_flat(landing.point) > _n_flat(self._fit.point)
         return None if unfinished and self._root(stop) >= self._goal else stop
+
+
+def _n_flat(point: Point) -> int:
+    return sum(placement.flat for placement in point.evaluation.placements)

@@ -104,9 +104,8 @@ def find_verdicts(subject: Subject, names: Sequence[str] | None, seed: int) -> V
             candidates.append(
                 (suspect.name, name, criteria.nll, criteria.degrees_of_freedom, criteria.aicc)
             )
-    table = pd.DataFrame(rows, columns=_COLUMNS)
     return Verdicts(
-        table=table.fillna(dict.fromkeys(("formula", "change", "evidence"), "")),
+        table=pd.DataFrame(rows, columns=_COLUMNS),
         candidates=pd.DataFrame(
             candidates, columns=["observableId", "candidate", "nll", "degreesOfFreedom", "AICc"]
         ),
@@ -126,7 +125,8 @@ def _p_linear(gain: float, gains: Floats) -> float:
 def _row(
     fit: Fit, suspect: Suspect, first: Record, fits: dict[str, Record], gains: Floats
 ) -> dict[str, Any]:
-    row: dict[str, Any] = {"observableId": suspect.name, "verdict": UNDECIDED}
+    row: dict[str, Any] = dict.fromkeys(("formula", "change", "evidence"), "")
+    row |= {"observableId": suspect.name, "verdict": UNDECIDED}
     if not first:
         return row | {"doubt": "the readings are too few, or a line cannot predict them"}
     row |= {name: first[name] for name in _COLUMNS if name in first}

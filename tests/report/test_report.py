@@ -49,7 +49,7 @@ def result(tmp_path_factory):
 def test_a_good_fit_is_shown_and_called_good(tmp_path):
     page = report(tmp_path, chain.spline_problem(tmp_path))
     assert f"Objective {summary(tmp_path / 'run')['objective']:.4f}" in page.text
-    for verdict in ("No sign of misfit", "None of 3 estimates on a bound", "flattens"):
+    for verdict in ("No sign of misfit", "Perhaps 3 of 3", "flattens"):
         assert verdict in page.text
     assert list(page.images()) == [
         "Each start's objective, in order",

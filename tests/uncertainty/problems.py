@@ -1,0 +1,42 @@
+"""Small problems of the chain whose intervals are known."""
+
+import numpy as np
+
+import semiquant_ext as sq
+from tests import chain
+from tests.fits import fit
+
+QUIET = {"workers": 1, "progress": False}
+NOISE = 0.05
+FIXED_K1 = chain.parameter("k1", chain.K1, estimate=0)
+FIXED_K2 = chain.parameter("k2", chain.K2, estimate=0)
+
+
+def plain(folder, parameters=(), formula="B", readings=None, **options):
+    """Readings of B itself, with known noise."""
+    readings = chain.measurements(lambda y: y) if readings is None else readings
+    observables = [chain.observable(formula=formula, noise=NOISE)]
+    return chain.write(folder, readings, observables, parameters, **options)
+
+
+def relative(folder, parameters=(FIXED_K1,), readings=None):
+    """An affine mapping with estimated noise."""
+    readings = chain.measurements(lambda y: 1 + 2 * y, 0.15) if readings is None else readings
+    extension = {"simulator": "chain", "mappings": {"b": "affine"}}
+    parameters = [*parameters, chain.marked("sigma", "sigma")]
+    return chain.write(folder, readings, parameters=parameters, extension=extension)
+
+
+def at_truth(path, **options):
+    """A fit from the nominal values."""
+    problem = sq.load(path)
+    return fit(problem, startpoints=[chain.free_vector(problem, {})], **options)
+
+
+def squares(readings, k1=chain.K1, k2=chain.K2):
+    errors = readings["measurement"].to_numpy() - chain.true_outputs(readings, k1, k2)
+    return np.sum(errors**2) / NOISE**2
+
+
+def row(analysis, name):
+    return analysis.table.set_index(analysis.table.columns[0]).loc[name]

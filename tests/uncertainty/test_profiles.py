@@ -1,0 +1,178 @@
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import semiquant_ext as sq
+from tests import chain
+from tests.fits import fit, summary, table
+from tests.uncertainty.problems import (
+    FIXED_K1,
+    FIXED_K2,
+    QUIET,
+    at_truth,
+    plain,
+    relative,
+    row,
+    squares,
+)
+
+PRACTICALLY, STRUCTURALLY = "practically non-identifiable", "structurally non-identifiable"
+
+
+def assert_ends(found, lower, upper):
+    np.testing.assert_allclose(
+        [found.lower, found.upper], [lower, upper], atol=0.005 * (upper - lower)
+    )
+
+
+@pytest.mark.parametrize("level", [0.95, 0.68])
+def test_known_noise_gives_the_chi_square_interval(tmp_path, level):
+    readings, result = chain.measurements(lambda y: y), at_truth(plain(tmp_path))
+    found = row(sq.profile(result, ["k1"], level, **QUIET), "k1")
+
+    def profile(k1):
+        return optimize.minimize_scalar(lambda k2: squares(readings, k1, k2), bounds=(0.1, 0.6)).fun
+
+    goal = profile(found.estimate) + stats.chi2.ppf(level, 1)
+    ends = (optimize.brentq(lambda k: profile(k) - goal, found.estimate, far) for far in (0.7, 3))
+    assert_ends(found, *ends)
+    assert (found.verdict, found.lowerEnd, found.upperEnd) == ("identifiable", *["threshold"] * 2)
+
+
+def test_estimated_noise_gives_the_t_interval_of_a_regression(tmp_path):
+    readings = chain.measurements(lambda y: 1 + 2 * y, 0.15)[::3]
+    result = at_truth(relative(tmp_path, [FIXED_K1, FIXED_K2], readings))
+    line = stats.linregress(chain.true_outputs(readings), readings["measurement"])
+    profiles, quantile = sq.profile(result, **QUIET), stats.t.ppf(0.975, len(readings) - 2)
+    for name, value, error in (
+        ("b.scale", line.slope, line.stderr),
+        ("b.offset", line.intercept, line.intercept_stderr),
+    ):
+        assert_ends(row(profiles, name), value - quantile * error, value + quantile * error)
+    noise = row(profiles, "sigma")
+    masses = stats.chi2.cdf(8 * noise.estimate**2 / np.array([noise.lower, noise.upper]) ** 2, 6)
+    assert masses[0] - masses[1] == pytest.approx(0.95, abs=0.003)
+    uncorrected = sq.profile(result, "b.scale", threshold="chi2", **QUIET)
+    assert row(uncorrected, "b.scale").threshold == pytest.approx(stats.chi2.ppf(0.95, 1) / 2)
+
+
+def test_fisher_intervals_are_those_of_the_curvature(tmp_path):
+    readings, result = (
+        chain.measurements(lambda y: y),
+        at_truth(plain(tmp_path), out=tmp_path / "run"),
+    )
+    best = result.optimize_result[0].x
+    slopes = chain.central_differences(lambda x: chain.true_outputs(readings, *10**x) / 0.05, best)
+    reach = stats.norm.ppf(0.975) * np.sqrt(np.linalg.inv(slopes @ slopes.T).diagonal())
+    for found in sq.fisher_intervals(result), table(tmp_path / "run", "fisher_intervals.tsv"):
+        np.testing.assert_allclose(
+            found[["lower", "upper"]].T, 10 ** np.array([best - reach, best + reach]), 1e-5
+        )
+        assert found["method"].str.contains("approximate").all()
+
+
+def test_a_product_is_structurally_non_identifiable(tmp_path):
+    factors = [chain.parameter("a", 1.0, 0.01, 100), chain.parameter("c", 1.0, 0.2, 5)]
+    profiles = sq.profile(at_truth(plain(tmp_path, factors, "a * c * B")), **QUIET)
+    assert profiles.table["verdict"].tolist() == ["identifiable"] * 2 + [STRUCTURALLY] * 2
+    assert row(profiles, "a").flag == "ends where another parameter meets its bound"
+    assert tuple(row(profiles, "c")[["lower", "upper"]]) == (0.2, 5)
+
+
+def test_a_step_that_is_over_before_the_readings_is_practically_non_identifiable(tmp_path):
+    late = chain.measurements(lambda y: y).query("time > 5")
+    found = row(sq.profile(at_truth(plain(tmp_path, readings=late)), "k1", **QUIET), "k1")
+    assert (found.verdict, found.upperEnd, found.upper) == (PRACTICALLY, "bound", 100)
+
+
+@pytest.mark.parametrize(("lower", "upper"), [(6, 10), (0.01, 1.0)])
+def test_an_optimum_on_a_bound_leaves_that_side_open(tmp_path, lower, upper):
+    path = plain(tmp_path, [chain.parameter("k1", upper, lower, upper, "lin")])
+    found = row(sq.profile(fit(path, 2), "k1", **QUIET), "k1")
+    side, bound = ("lower", lower) if lower > chain.K1 else ("upper", upper)
+    assert (found.verdict, found[f"{side}End"], found[side]) == (PRACTICALLY, "bound", bound)
+    assert sorted([found.lowerEnd, found.upperEnd]) == ["bound", "threshold"]
+
+
+@pytest.mark.parametrize("wall", ["fails_above", "no_slopes_above"])
+def test_a_failing_simulation_makes_no_crossing(tmp_path, wall):
+    free = sq.profile(at_truth(plain(tmp_path / "free")), **QUIET)
+    limit = float(row(free, "k1").estimate * 1.002)
+    extension = {"simulator": {"type": "chain", wall: limit}}
+    start = chain.parameter("k1", 1.0)
+    walled = sq.profile(at_truth(plain(tmp_path, [start], extension=extension)), **QUIET)
+    k1 = row(walled, "k1")
+    assert (k1.verdict, k1.lowerEnd, k1.upperEnd) == (
+        PRACTICALLY,
+        "threshold",
+        "failing simulation",
+    )
+    assert k1.upper <= limit
+    # On one side of k2's profile, k1 would have to pass the wall.
+    assert sorted(row(walled, "k2")[["lowerEnd", "upperEnd"]]) == [
+        "failing simulation",
+        "threshold",
+    ]
+
+
+def test_the_point_cap_is_named(tmp_path):
+    found = row(sq.profile(at_truth(plain(tmp_path)), "k1", max_points=2, **QUIET), "k1")
+    assert (found.verdict, found.lowerEnd, found.flag) == (
+        PRACTICALLY,
+        "point cap",
+        "needs more points",
+    )
+
+
+@pytest.mark.parametrize("noise", [0.02, 1e-4])
+def test_one_decay_under_a_spline_is_not_identifiable(tmp_path, noise):
+    readings = chain.measurements(doses={"low": 1.0}, noise=0)
+    errors = noise * np.random.default_rng(0).standard_normal(len(readings))
+    readings["measurement"] = chain.saturating(np.exp(-0.6 * readings["time"])) + errors
+    readings["measurementType"] = "semiquantitative"
+    parameters = [chain.parameter("k1", 0.6), FIXED_K2]
+    path = chain.write(tmp_path, readings, [chain.observable(formula="A", noise=noise)], parameters)
+    profiles = sq.profile(fit(path, 3), **QUIET)
+    assert row(profiles, "k1").verdict != "identifiable"
+    assert "monotone time course" in profiles.notes[0]
+
+
+def test_an_interval_that_only_a_stiff_spline_closes_is_flagged(tmp_path):
+    readings = chain.measurements(lambda y: y).query("time > 2")
+    path = chain.spline_problem(tmp_path, readings)
+    stiff = sq.load(path, {"b": sq.Spline(2)}, fix={"k2": chain.K2, "sigma": 0.05})
+    loose = sq.load(path, {"b": sq.Spline(4, smoothing=1e-6)}, fix={"k2": chain.K2, "sigma": 0.05})
+    stiff, loose = (row(sq.profile(fit(p, 3), **QUIET), "k1") for p in (stiff, loose))
+    assert (stiff.upperEnd, loose.upperEnd) == ("threshold", "bound")
+    assert (stiff.verdict, stiff.flag) == (PRACTICALLY, "opens above when the splines are loosened")
+
+
+def test_an_interval_spans_a_second_optimum(tmp_path):
+    # With the rates exchanged, B differs by a factor, which the mapping takes up.
+    problem = sq.load(relative(tmp_path, [], chain.measurements(lambda y: 1 + 2 * y, 0.02)))
+    result = fit(problem, startpoints=np.log10([[chain.K1, chain.K2], [chain.K2, chain.K1]]))
+    first, second = sq.profile(result, ["k1", "k2"], **QUIET).table.itertuples()
+    assert first.lower < chain.K2 and first.upper > chain.K1
+    assert (first.lower, first.upper) == pytest.approx((second.lower, second.upper), rel=0.01)
+    assert first.flag == "spans another optimum"
+
+
+def test_a_better_optimum_becomes_the_best_fit_of_the_run(tmp_path):
+    path, run = plain(tmp_path), tmp_path / "run"
+    early = fit(path, startpoints=[[0.3, -0.3]], max_iterations=1, out=run).optimize_result[0].fval
+    optimum = at_truth(path).optimize_result[0].fval
+    assert early > optimum + 1
+    profiles = sq.profile(run, **QUIET)
+    assert "better by" in profiles.notes[0]
+    assert summary(run)["objective"] == pytest.approx(optimum, abs=1e-4)
+    assert sq.resume(run, **QUIET).optimize_result[0].fval == pytest.approx(optimum, abs=1e-4)
+    assert table(run, "profiles.tsv")["estimate"].tolist() == pytest.approx(
+        list(summary(run)["parameters"].values())
+    )
+
+
+def test_joint_and_hierarchical_fits_have_the_same_profiles(tmp_path):
+    path = chain.spline_problem(tmp_path)
+    problems = (sq.load(path, hierarchical=h, fix={"k1": chain.K1}) for h in (True, False))
+    first, second = (sq.profile(fit(problem, 3), **QUIET).table for problem in problems)
+    np.testing.assert_allclose(first[["lower", "upper"]], second[["lower", "upper"]], rtol=5e-3)

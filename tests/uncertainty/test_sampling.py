@@ -1,0 +1,152 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import integrate, special, stats
+
+import semiquant_ext as sq
+from semiquant_ext.uncertainty.mixture import Mixture
+from semiquant_ext.uncertainty.proposal import Proposal
+from semiquant_ext.uncertainty.transport import _cut_normal
+from tests import chain
+from tests.uncertainty.problems import FIXED_K1, QUIET, at_truth, plain, relative, row
+
+READINGS = chain.measurements(lambda y: 1 + 2 * y, 0.3)[::2]
+RATES = np.geomspace(0.05, 1.0, 600)
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    parameters = [FIXED_K1, chain.parameter("k2", chain.K2, 0.05, 1.0)]
+    return at_truth(relative(tmp_path_factory.mktemp("affine"), parameters, READINGS))
+
+
+@pytest.fixture(scope="module")
+def posterior(result):
+    return sq.sample(result, 750, 2, **QUIET)
+
+
+@pytest.fixture(scope="module")
+def quadrature():
+    """The posterior over log k2 and log scale. Offset and noise are integrated in closed form."""
+    scales, readings = np.geomspace(0.3, 12, 500), READINGS["measurement"].to_numpy()
+    outputs = np.array([chain.true_outputs(READINGS, k2=rate) for rate in RATES])
+    errors = readings - scales[:, None] * outputs[:, None, :]
+    density = errors.var(axis=2) ** (-(len(readings) - 1) / 2)
+    return density / density.sum(), scales, errors
+
+
+def assert_distribution(draws, size, cdf):
+    for share in 0.05, 0.25, 0.5, 0.75, 0.95:
+        error = np.sqrt(share * (1 - share) / size)
+        assert cdf(np.quantile(draws, share)) == pytest.approx(share, abs=3.5 * error)
+
+
+def test_the_posterior_is_that_of_quadrature(posterior, quadrature):
+    density, scales, errors = quadrature
+    count, squares = errors.shape[2], errors.shape[2] * errors.var(axis=2)
+    spread = np.sqrt(squares / count / (count - 1))
+    cdfs = {
+        "k2": lambda v: np.interp(v, RATES, density.sum(1).cumsum() - density.sum(1) / 2),
+        "b.scale": lambda v: np.interp(v, scales, density.sum(0).cumsum() - density.sum(0) / 2),
+        "b.offset": lambda v: np.sum(
+            density * special.stdtr(count - 1, (v - errors.mean(2)) / spread)
+        ),
+        "sigma": lambda v: np.sum(density * special.chdtrc(count - 1, squares / v**2)),
+    }
+    for name, cdf in cdfs.items():
+        assert_distribution(posterior.draws[name], row(posterior, name).essTail, cdf)
+    assert posterior.converged and not posterior.notes
+
+
+def test_the_papers_way_samples_the_objective(result, posterior):
+    found = sq.sample(result, 500, 2, inner="optimum", **QUIET)
+    values = np.array([result.problem.objective([x]) for x in np.log10(RATES)])
+    masses = integrate.cumulative_trapezoid(np.exp(values.min() - values), initial=0)
+    assert_distribution(
+        found.draws["k2"],
+        row(found, "k2").essTail,
+        lambda v: np.interp(v, RATES, masses / masses[-1]),
+    )
+    assert "too narrow" in found.notes[-1]
+    narrow, wide = (p.bands["shapeUpper"] - p.bands["shapeLower"] for p in (found, posterior))
+    assert (narrow < wide).all()
+
+
+@pytest.mark.parametrize(
+    ("prior", "expected"),
+    [
+        ({}, stats.loguniform(0.01, 100)),
+        ({"scale": "lin"}, stats.uniform(0.01, 99.99)),
+        ({"objectivePriorType": "normal", "objectivePriorParameters": "9;2"}, stats.norm(9, 2)),
+        (
+            {"objectivePriorType": "parameterScaleNormal", "objectivePriorParameters": "0;0.3"},
+            stats.lognorm(0.3 * np.log(10)),
+        ),
+    ],
+)
+def test_a_parameter_that_no_reading_sees_keeps_its_prior(tmp_path, prior, expected):
+    unseen = chain.parameter("k2", 1.0, 0.01, 100, **prior)
+    found = sq.sample(at_truth(plain(tmp_path, [FIXED_K1, unseen], "A")), 500, 2, **QUIET)
+    assert_distribution(found.draws["k2"], row(found, "k2").essTail, expected.cdf)
+
+
+def test_too_few_draws_get_a_plain_warning(result, caplog):
+    assert not sq.sample(result, 20, 2, **QUIET).converged
+    assert "Do not trust the posterior yet" in caplog.text
+
+
+def test_predictions_are_the_closed_form_over_the_draws(result, posterior):
+    found = sq.predict(result, {"new": {"dose": 7}}, [0.5, 4], posterior=posterior, **QUIET).table
+    draws = posterior.draws[::3]
+    outputs = chain.amount_of_b(np.array([[0.5], [4]]), 7, k2=draws["k2"].to_numpy())
+    readings = draws["b.offset"].to_numpy() + draws["b.scale"].to_numpy() * outputs
+    expected = np.quantile(np.r_[outputs, readings], [0.025, 0.5, 0.975], 1, method="inverted_cdf")
+    np.testing.assert_allclose(found[["lower", "median", "upper"]].T, expected, rtol=1e-5)
+    assert found["kind"].tolist() == ["output"] * 2 + ["reading"] * 2
+    assert found["extrapolated"].tolist() == [False, False, True, True]
+
+
+def test_inverted_readings_have_the_noise_of_a_reading(result, posterior):
+    found = sq.invert(result, [2.5, 30], posterior=posterior, **QUIET)
+    draws, noise = posterior.draws, np.random.default_rng(1).standard_normal((20, 1500))
+    amounts = (2.5 + noise * draws["sigma"].to_numpy() - draws["b.offset"].to_numpy()) / draws[
+        "b.scale"
+    ].to_numpy()
+    lower, upper = np.quantile(amounts, [0.025, 0.975])
+    np.testing.assert_allclose(
+        found.loc[0, ["lower", "upper"]].astype(float), [lower, upper], atol=0.08 * (upper - lower)
+    )
+    assert found["extrapolated"].tolist() == [False, True]
+
+
+def test_another_fits_posterior_is_refused(tmp_path, posterior):
+    with pytest.raises(sq.InputError, match="not one of this fit"):
+        sq.predict(at_truth(relative(tmp_path)), posterior=posterior, **QUIET)
+
+
+@given(st.floats(-4, 4), st.floats(-40, 40), st.floats(0.01, 60))
+def test_a_cut_normal_has_scipys_quantiles(normal, low, width):
+    value, log_mass = _cut_normal(normal, low, low + width)
+    cut = stats.truncnorm(low, low + width)
+    assert value == pytest.approx(cut.ppf(stats.norm.cdf(normal)), abs=1e-6)
+    assert stats.norm.logpdf(value) - log_mass == pytest.approx(cut.logpdf(value), abs=1e-6)
+
+
+@pytest.mark.parametrize("move", ["step", "jump"])
+def test_each_move_keeps_its_mixture_and_the_inner_normals(move):
+    centres, variances = np.array([[-4.0], [3.0]]), np.array([[[0.04]], [[4.0]]])
+    propose = getattr(Proposal(Mixture(np.array([0.3, 0.7]), centres, variances), 0.7), move)
+    parts, random = (stats.t(8, -4, 0.2), stats.t(8, 3, 2)), np.random.RandomState(0)
+    first = np.where(random.rand(2000) < 0.3, *(part.rvs(2000, random) for part in parts))
+    moved = [propose(np.array([[u, random.randn()]]), random) for u in first]
+    states, ratios = (np.concatenate(column) for column in zip(*moved, strict=True))
+
+    def mixed(function, u):
+        return 0.3 * getattr(parts[0], function)(u) + 0.7 * getattr(parts[1], function)(u)
+
+    assert stats.kstest(states[:, 0], lambda u: mixed("cdf", u)).pvalue > 0.01
+    assert stats.kstest(states[:, 1], "norm").pvalue > 0.01
+    np.testing.assert_allclose(
+        ratios, np.log(mixed("pdf", first) / mixed("pdf", states[:, 0])), atol=1e-9
+    )
