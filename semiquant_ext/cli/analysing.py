@@ -1,6 +1,8 @@
 """What the commands that analyse a run have in common."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +19,17 @@ def add_run_arguments(parser: ArgumentParser, level: bool = True) -> None:
             "--level", type=float, default=0.95, help="of intervals (default: 0.95)"
         )
     add_running_arguments(parser)
+
+
+@contextmanager
+def within_time() -> Iterator[None]:
+    """Running out of ``--max-time`` is no failure."""
+    from semiquant_ext.uncertainty.subject import OutOfTime
+
+    try:
+        yield
+    except OutOfTime as ending:
+        print(ending)
 
 
 def print_table(table: "pd.DataFrame") -> None:

@@ -6,7 +6,7 @@ It uses the run's posterior, and samples one first if there is none.
 from argparse import ArgumentParser, Namespace
 
 import semiquant_ext as sq
-from semiquant_ext.cli.analysing import add_run_arguments, print_table
+from semiquant_ext.cli.analysing import add_run_arguments, print_table, within_time
 from semiquant_ext.cli.running import running_options
 
 
@@ -16,6 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--mapping", metavar="NAME", help="which one, if there are several")
 
 
+@within_time()
 def run(options: Namespace) -> None:
     arguments = options.folder, options.readings, options.mapping
     print_table(sq.invert(*arguments, level=options.level, **running_options(options)))

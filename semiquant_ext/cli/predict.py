@@ -6,7 +6,7 @@ It uses the run's posterior, and samples one first if there is none.
 from argparse import ArgumentParser, Namespace
 
 import semiquant_ext as sq
-from semiquant_ext.cli.analysing import add_run_arguments, print_files
+from semiquant_ext.cli.analysing import add_run_arguments, print_files, within_time
 from semiquant_ext.cli.loading import assignments
 from semiquant_ext.cli.running import running_options
 
@@ -29,6 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
 
+@within_time()
 def run(options: Namespace) -> None:
     conditions = options.condition and {
         text: assignments(text.split(","), "--condition") for text in options.condition

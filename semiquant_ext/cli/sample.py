@@ -6,7 +6,7 @@ The same command finishes interrupted chains, and a larger --draws extends them.
 from argparse import ArgumentParser, Namespace
 
 import semiquant_ext as sq
-from semiquant_ext.cli.analysing import add_run_arguments, print_files, print_table
+from semiquant_ext.cli.analysing import add_run_arguments, print_files, print_table, within_time
 from semiquant_ext.cli.running import running_options
 
 
@@ -25,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
 
+@within_time()
 def run(options: Namespace) -> None:
     posterior = sq.sample(
         options.folder,

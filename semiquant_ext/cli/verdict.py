@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 import semiquant_ext as sq
-from semiquant_ext.cli.analysing import add_run_arguments, print_files
+from semiquant_ext.cli.analysing import add_run_arguments, print_files, within_time
 from semiquant_ext.cli.running import running_options
 
 
@@ -19,6 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the bootstrap (default: 0)")
 
 
+@within_time()
 def run(options: Namespace) -> None:
     verdicts = sq.verdict(
         options.folder, options.observables, options.seed, **running_options(options)

@@ -3,6 +3,7 @@
 import pypesto
 from pypesto.store import write_result
 
+from semiquant_ext.fitting import count_unfinished
 from semiquant_ext.report.best import explain_best
 from semiquant_ext.report.frames import (
     constraint_frame,
@@ -21,8 +22,7 @@ from semiquant_ext.uncertainty.stored import Analyses
 
 
 def write_outputs(folder: RunFolder, result: pypesto.Result) -> None:
-    best, asked = explain_best(result), folder.asked_for()
-    unfinished = max(0, asked - sum(int(s.id) < asked for s in result.optimize_result.list))
+    best, unfinished = explain_best(result), count_unfinished(folder)
     analyses, fisher, criteria = Analyses(), None, None
     if best is not None:
         fit = Fit.of(result)

@@ -21,8 +21,9 @@ from semiquant_ext.arrays import Floats, Ints, scatter
 from semiquant_ext.objective.evaluator import EvaluationError, plan_inner
 from semiquant_ext.uncertainty.fit import Fit
 
-# Beyond this many entries in the Jacobian, the inner parameters stay projected out.
-_MOST_ENTRIES = 2e7
+# Beyond these sizes of the Jacobian, the inner parameters stay projected out. If there are still
+# too many columns, there are no errors: every fit computes them, and must not wait for it.
+_MOST_ENTRIES, _MOST_COLUMNS = 2e7, 500
 # Of columns of length 1: what is smaller is the error of the sensitivities.
 _SINGULAR = 1e-7
 
@@ -37,20 +38,22 @@ class Fisher:
         self._fit, guide = fit, fit.space.guide
         self._n_rows = len(fit.layout.likelihood.readings)
         inner = guide.plan.solver.slots
-        if self._n_rows * len(slots) <= _MOST_ENTRIES:
+        if self._n_rows * len(slots) <= _MOST_ENTRIES and len(slots) <= _MOST_COLUMNS:
             inner = np.setdiff1d(inner, slots)
         logarithmic = frozenset(np.flatnonzero(fit.logarithmic).tolist())
         joint = guide.changed(plan=plan_inner(fit.layout, inner.tolist()), rescaled=logarithmic)
         joint = joint.changed(free=np.flatnonzero(np.isin(joint.outer, fit.region.free)))
         self.errors = np.full(len(fit.values), np.nan)
-        self._columns = {int(slot): column for column, slot in enumerate(joint.column_slots)}
+        self.leverages = np.full(self._n_rows, len(fit.region.free) / self._n_rows)
+        self._columns: dict[int, int] = {}
+        if len(joint.columns) > _MOST_COLUMNS:
+            return
         try:
             point = joint.at(joint.scales.from_linear(fit.values[joint.outer]), order=2)
             rows, self.leverages = point.whitened(), point.leverages()
         except EvaluationError:
-            self._columns = {}
-            self.leverages = np.full(self._n_rows, len(fit.region.free) / self._n_rows)
             return
+        self._columns = {int(slot): column for column, slot in enumerate(joint.column_slots)}
         lengths = np.linalg.norm(rows, axis=0)
         rows = np.pad(rows, ((0, max(0, len(lengths) - len(rows))), (0, 0)))
         left, sizes, right = np.linalg.svd(rows / np.where(lengths, lengths, 1.0), False)
@@ -128,10 +131,12 @@ def _of_noise_scale(count: float, squares: float, left: float, level: float) -> 
 
 
 def fisher_frame(fit: Fit, level: float = 0.95) -> pd.DataFrame:
-    """Intervals that are cut off at the bounds. They are NaN where there are no derivatives."""
+    """Intervals that are cut off at the bounds. They are NaN where there are no errors."""
     slots = fit.reported
     fisher, values = Fisher(fit, slots), fit.values[slots]
-    thresholds = np.array([fisher.threshold(level, slot) for slot in slots.tolist()])
+    thresholds = np.full(len(slots), np.nan)
+    known = ~np.isnan(fisher.errors[slots])
+    thresholds[known] = [fisher.threshold(level, slot) for slot in slots[known].tolist()]
     reach = np.outer([-1, 1], fisher.errors[slots] * np.sqrt(2 * thresholds))
     with np.errstate(all="ignore"):
         ends = np.where(fit.logarithmic[slots], values * 10**reach, values + reach)

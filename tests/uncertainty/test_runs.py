@@ -66,13 +66,13 @@ def test_killed_chains_go_on_to_the_same_draws(run):
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
 
 
-def test_profiles_add_up_and_a_time_limit_keeps_what_is_done(tmp_path):
+def test_profiles_add_up_and_a_time_limit_keeps_what_is_done(tmp_path, capsys):
     at_truth(plain(tmp_path), out=(run := tmp_path / "run"))
     assert "2 profile(s) to go" in sq.profile(run, max_time=1e-6, **QUIET).notes[0]
     sq.profile(run, "k2", **QUIET)
     assert sq.profile(run, "k1", **QUIET).table["parameterId"].tolist() == ["k1", "k2"]
-    with pytest.raises(sq.SemiquantError, match="The same command goes on"):
-        sq.sample(run, max_time=1e-6, **QUIET)
+    assert command("sample", "--max-time", "1e-6", run=run) == 0
+    assert "The same command goes on" in capsys.readouterr().out
 
 
 def test_analyses_of_an_earlier_best_fit_are_not_shown(tmp_path):
