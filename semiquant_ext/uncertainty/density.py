@@ -8,13 +8,14 @@ for the inner parameters, and the density is relative to their standard normal o
 import numpy as np
 from scipy import special
 
-from semiquant_ext.arrays import Floats
+from semiquant_ext.arrays import Floats, Ints
 from semiquant_ext.objective.evaluator import EvaluationError, Evaluator, Point, plan_inner
 from semiquant_ext.uncertainty.fit import Fit
 from semiquant_ext.uncertainty.priors import Support, with_bending_priors
 from semiquant_ext.uncertainty.transport import Transport
 
 INNER_TREATMENTS = ("drawn", "optimum")
+_VAGUE = 0.2  # a standard deviation, as a share of the value
 
 
 class Density:
@@ -22,11 +23,16 @@ class Density:
 
     def __init__(self, fit: Fit, drawn: bool) -> None:
         self._values, support = fit.values, Support.of(fit)
-        evaluator = fit.space.evaluator if drawn else fit.objective.evaluator
+        evaluator, self._transport = fit.objective.evaluator, None
         if drawn:
-            layout, inner = with_bending_priors(fit.layout), evaluator.plan.solver.slots
-            plan = plan_inner(layout, inner[~fit.is_noise_scale[inner]].tolist())
-            evaluator = evaluator.changed(layout=layout, plan=plan)
+            inner = fit.space.evaluator.plan.solver.slots
+            inner = inner[~fit.is_noise_scale[inner]]
+            evaluator, transport = _drawing(fit, inner, support)
+            # A vague factor with a log-uniform prior is far from normal, so the chains take it.
+            vague = support.log_uniform & (transport.deviations > _VAGUE * fit.values)
+            if vague[inner].any():
+                evaluator, transport = _drawing(fit, inner[~vague[inner]], support)
+            self._transport = transport if len(transport.slots) else None
         self._evaluator: Evaluator = evaluator.changed(
             free=np.flatnonzero(np.isin(evaluator.outer, fit.region.free)),
             accuracy=fit.space.evaluator.accuracy,
@@ -37,9 +43,7 @@ class Density:
         self._width = self._coordinates(support.upper) - self._low
         # A prior that is uniform on one scale has a power of the value as density on the other.
         self._powers = np.zeros(len(fit.values))
-        self._transport = None
-        if drawn and len(evaluator.plan.solver.slots):
-            self._transport = Transport(self._at(fit.values), support)
+        if self._transport is not None:
             self._powers[self._transport.slots] -= support.log_uniform[self._transport.slots]
         self._powers[slots] = 1.0 * self._logarithmic - support.log_uniform[slots]
         self._tilted = np.flatnonzero(self._powers)
@@ -95,3 +99,11 @@ class Density:
             return -np.inf, self._nothing
         ends = [end for placed in evaluation.placements for end in (placed.bottom, placed.top)]
         return density, np.concatenate([[objective], workspace[: len(values)], ends])
+
+
+def _drawing(fit: Fit, inner: Ints, support: Support) -> tuple[Evaluator, Transport]:
+    layout = with_bending_priors(fit.layout)
+    plan = plan_inner(layout, inner.tolist())
+    evaluator = fit.space.evaluator.changed(layout=layout, plan=plan, free=None)
+    best = evaluator.at(evaluator.scales.from_linear(fit.values[evaluator.outer]))
+    return evaluator, Transport(best, support)

@@ -73,7 +73,11 @@ class Judge:
         count, rows = 2 * len(suspect.curves(line)), suspect.rows
         fits = {UNIT: unit, LINE: line, BENT: bent, SPLINE: spline}
         absorbed = np.setdiff1d(self.fit.region.free, line.region.free)
+        in_formulas = np.intersect1d(
+            line.region.free, line.layout.likelihood.signal.arguments[:, rows]
+        )
         return {
+            "scaled": bool((~line.layout.simulated[in_formulas]).any()),
             "fits": {name: _described(fit, suspect) for name, fit in fits.items() if fit},
             "gain": line.point.value - bent.point.value,
             "pQuantitative": Fisher(line, line.reported).p_value(rise, count, rows),

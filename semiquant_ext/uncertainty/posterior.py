@@ -37,10 +37,9 @@ class Posterior(Analysis):
         table = summarise(fit, draws, level)
         chain, draw = np.indices(draws.shape[:2]).reshape(2, -1)
         frame = pd.DataFrame(draws.reshape(len(chain), -1), columns=_names(fit))
-        fixed = np.setdiff1d(np.arange(len(fit.values)), fit.region.free)
-        frame = frame.drop(columns=fit.ids(fixed))
-        frame.insert(0, ".draw", draw)
-        frame.insert(0, ".chain", chain)
+        fixed = fit.ids(np.setdiff1d(np.arange(len(fit.values)), fit.region.free))
+        places = pd.DataFrame({".chain": chain, ".draw": draw})
+        frame = pd.concat([places, frame.drop(columns=fixed)], axis=1)
         notes = doubts(table)
         converged = not notes
         if inner == "optimum" and len(fit.objective.evaluator.plan.solver.slots):

@@ -41,12 +41,18 @@ class Transport:
         solver.seed_directions(self._tangent)
         whitened, workspace = self._whitened(best), best.evaluation.workspace
         self._parts = []
+        self.deviations = np.zeros(len(support.lower))
+        """By parameter, for given outer ones."""
         for group in solver.groups:
             lower, upper = support.lower[group.slots], support.upper[group.slots]
             values, ridge = workspace[group.slots], 12 / (upper - lower) ** 2
-            precision = (whitened[group.rows, : len(values)] ** 2).sum(axis=0) + ridge
+            columns = whitened[group.rows, : len(values)]
+            precision = columns.T @ columns + np.diag(ridge)
+            units = precision.diagonal() ** -0.5
+            variances = np.linalg.pinv(precision * np.outer(units, units)).diagonal()
+            self.deviations[group.slots] = units * np.sqrt(np.abs(variances))
             # The last is drawn first. That should be the one that its bounds cut off most.
-            room = np.minimum(values - lower, upper - values) * np.sqrt(precision)
+            room = np.minimum(values - lower, upper - values) / units
             order = np.argsort(-room, kind="stable")
             box = lower[order], upper[order], np.diag(ridge[order])
             self._parts.append(_Part(group.slots[order], group.rows, order, *box))

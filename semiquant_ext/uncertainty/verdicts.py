@@ -155,7 +155,8 @@ def _row(
     change = _yaml(dict.fromkeys(suspect.observables, "identity"))
     for parameter in (fit.layout.parameters[slot] for slot in first["absorbed"]):
         change += f"; fix {parameter.id} at {int(parameter.role == 'scaling')}"
-    return row | {"verdict": UNIT, "change": change}
+    # Scales that vary by row stay in the formula, whatever the mapping is.
+    return row | {"verdict": LINE if first["scaled"] else UNIT, "change": change}
 
 
 def _doubt(fit: Fit, suspect: Suspect, first: Record) -> str:
@@ -187,7 +188,7 @@ def _bent(fit: Fit, suspect: Suspect, fits: dict[str, Record]) -> dict[str, Any]
         level = _level(fit, suspect, fits[clipped], CLIPPED.index(clipped))
         return _censored_at(suspect, *level) | {"evidence": evidence}
     found = {"verdict": NONLINEAR, "evidence": evidence}
-    good = [name for name in FORMULAS if scores.get(name, math.inf) <= smooth + _AS_GOOD]
+    good = [name for name in FORMULAS if name in scores and scores[name] <= smooth + _AS_GOOD]
     if not good:
         return found | {"change": _lines(suspect, SPLINE)}
     name = min(good, key=lambda name: (len(fits[name]["own"]), scores[name]))

@@ -9,7 +9,7 @@ from semiquant_ext.uncertainty.mixture import Mixture
 from semiquant_ext.uncertainty.proposal import Proposal
 from semiquant_ext.uncertainty.transport import _cut_normal
 from tests import chain
-from tests.uncertainty.problems import FIXED_K1, QUIET, at_truth, plain, relative, row
+from tests.uncertainty.problems import FIXED_K1, FIXED_K2, QUIET, at_truth, plain, relative, row
 
 READINGS = chain.measurements(lambda y: 1 + 2 * y, 0.3)[::2]
 RATES = np.geomspace(0.05, 1.0, 600)
@@ -89,6 +89,18 @@ def test_a_parameter_that_no_reading_sees_keeps_its_prior(tmp_path, prior, expec
     unseen = chain.parameter("k2", 1.0, 0.01, 100, **prior)
     found = sq.sample(at_truth(plain(tmp_path, [FIXED_K1, unseen], "A")), 500, 2, **QUIET)
     assert_distribution(found.draws["k2"], row(found, "k2").essTail, expected.cdf)
+
+
+def test_a_scale_that_may_be_zero_keeps_its_log_uniform_prior(tmp_path):
+    readings = chain.measurements(lambda y: 0.03 * y)
+    scale = chain.marked("s", "scaling", 0.1, 1e-4, 10, "log10")
+    path = plain(tmp_path, [FIXED_K1, FIXED_K2, scale], "s * B", readings)
+    found, scales = sq.sample(at_truth(path), 500, 2, **QUIET), np.geomspace(1e-4, 10, 2000)
+    errors = readings["measurement"].to_numpy() - np.outer(scales, chain.true_outputs(readings))
+    masses = special.softmax(-((errors / 0.05) ** 2).sum(axis=1) / 2).cumsum()
+    assert_distribution(
+        found.draws["s"], row(found, "s").essTail, lambda v: np.interp(v, scales, masses)
+    )
 
 
 def test_too_few_draws_get_a_plain_warning(result, caplog):

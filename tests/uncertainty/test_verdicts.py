@@ -69,6 +69,13 @@ def test_readings_without_a_mapping_can_be_judged(tmp_path):
     assert found.change == "mappings: {b: identity}; fix s at 1; fix o at 0"
 
 
+def test_a_scale_for_each_gel_makes_readings_relative(tmp_path):
+    readings = chain.measurements(lambda y: y, observableParameters=["one", "two"] * 12)
+    scales = [chain.parameter(name, 1.0) for name in ("one", "two")]
+    path = plain(tmp_path, scales, "observableParameter1_b * B", readings)
+    assert row(sq.verdict(at_truth(path), **QUIET), "b").verdict == "relative"
+
+
 def test_a_falling_instrument_keeps_its_direction(tmp_path):
     path = chain.spline_problem(tmp_path, chain.measurements(lambda y: 5 - 2 * y))
     found = row(sq.verdict(fit(sq.load(path, {"b": sq.Spline(direction="auto")}), 3), **QUIET), "b")
