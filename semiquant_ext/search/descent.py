@@ -80,6 +80,11 @@ class _Run:
         self._first = True
 
     def finish(self) -> Landing:
+        status = self._minimize()
+        curvatures = self._slopes[1].diagonal() if len(self._slopes) > 1 else None
+        return self._walk.land(self._point, status, curvatures)
+
+    def _minimize(self) -> str:
         walk, limits = self._walk, self._descent.limits
         updates = {"hybrid": fides.HybridFixed, "bfgs": fides.BFGS}
         update = updates.get(self._descent.curvature)
@@ -102,12 +107,12 @@ class _Run:
         try:
             optimizer.minimize(walk.start, start_id="descent", **hybrid)
         except _Ended as ended:
-            return Landing(self._point, str(ended))
+            return str(ended)
         except (RuntimeError, ValueError, np.linalg.LinAlgError):
-            return Landing(self._point, STALLED)
+            return STALLED
         if optimizer.exitflag == fides.ExitFlag.MAXITER:
-            return Landing(self._point, ITERATION_LIMIT)
-        return Landing(self._point, OPTIMUM if optimizer.converged else STALLED)
+            return ITERATION_LIMIT
+        return OPTIMUM if optimizer.converged else STALLED
 
     def _derivatives(self, point: Point) -> tuple[Floats, Floats | None]:
         curved = self._descent.curvature != "bfgs"
@@ -140,6 +145,7 @@ class _Run:
                 self._accept(scaled, point, *self._derivatives(point))
                 return value, *self._slopes
             except EvaluationError:
+                self._walk.note_failure()
                 value = np.inf
         self._rejections += 1
         if value - current < self._descent.limits.tolerance:

@@ -71,14 +71,14 @@ def load_stages(folder: RunFolder) -> Outcomes:
 def _through_stages(
     outcomes: Outcomes, go_on: Callable[[str, dict[int, Floats]], Outcomes]
 ) -> Outcomes:
+    unpolished: set[int] = set()
     for stage, choose in (POLISHED, leaders), (REFINED, _best):
         fitted = {n: o.record for n, o in sorted(outcomes.items()) if o.record and "x" in o.record}
-        points = {number: fitted[number]["x"] for number in choose(fitted)}
+        # A start whose polish the clock has cut short will yet move, so its refinement must wait.
+        points = {n: fitted[n]["x"] for n in choose(fitted) if n not in unpolished}
         later = go_on(stage, points)
         outcomes = outcomes | {n: _joined(outcomes[n], later[n]) for n in points.keys() & later}
-        # A polish that the clock has cut short may yet change which start is the best.
-        if stage == POLISHED and points.keys() - later.keys():
-            break
+        unpolished = points.keys() - later.keys()
     return outcomes
 
 

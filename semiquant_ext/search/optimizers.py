@@ -39,8 +39,13 @@ class Task:
     effort: Effort
     generator: np.random.Generator
 
-    def walk(self, curvature: Floats | None = None) -> Walk:
-        return Walk(self.spaces.fine, self.start, self.effort, curvature)
+    def walk(self) -> Walk:
+        """Only the curvature can tell the size of a step in a parameter that is no logarithm."""
+        space, curvature = self.spaces.fine, None
+        if not space.logarithmic.all():
+            with suppress(EvaluationError):
+                curvature = self.differentiate(self.start).hessian()
+        return Walk(space, self.start, self.effort, curvature)
 
     def differentiate(self, point: Point, curvature: bool = True) -> Point:
         return differentiate(self.spaces.fine, point, self.effort, curvature)
@@ -67,7 +72,12 @@ def trust_region(curvature: Curvature) -> Optimizer:
             if landing.status == ITERATION_LIMIT:
                 return Landing(start, ITERATION_LIMIT)
         last = Patience(window // 2, _CRAWL * limits.tolerance / 2, OPTIMUM)
-        return replace(descent, patience=last)(fine, start, task.effort)
+        try:
+            return replace(descent, patience=last)(fine, start, task.effort)
+        except EvaluationError:
+            if start is task.start:
+                raise
+            return Landing(start, STALLED)
 
     return descend
 
@@ -85,13 +95,14 @@ def finish_roughly_found(task: Task, candidates: list[Point]) -> Landing:
     try:
         return trust_region("hybrid")(replace(task, start=best))
     except EvaluationError:
+        if best is task.start:
+            raise
         return Landing(best, STALLED)
 
 
 def least_squares(task: Task) -> Landing:
     """SciPy's trust-region reflective method. The inner parameters are projected out."""
-    start, limits = task.start, task.limits
-    walk = task.walk(task.differentiate(start).hessian())
+    walk, start, limits = task.walk(), task.start, task.limits
     first, latest = start.evaluation.residuals(), start
 
     def residuals(scaled: Floats) -> Floats:
@@ -115,9 +126,12 @@ def least_squares(task: Task) -> Landing:
             xtol=1e-12,
             max_nfev=limits.max_iterations + 1,
         )
-    except (EvaluationError, ValueError):
+    except (EvaluationError, ValueError) as error:
+        if isinstance(error, EvaluationError) and walk.best.value > start.value - limits.tolerance:
+            raise
         return Landing(walk.best, STALLED)
-    return Landing(walk.best, OPTIMUM if result.status else ITERATION_LIMIT)
+    curvatures = np.sum(result.jac**2, axis=0)
+    return walk.land(walk.best, OPTIMUM if result.status else ITERATION_LIMIT, curvatures)
 
 
 def quasi_newton(task: Task) -> Landing:
@@ -133,7 +147,7 @@ def quasi_newton(task: Task) -> Landing:
                 gradient = task.differentiate(point, curvature=False).gradient()
                 return (point.value - start.value) / size, gradient * walk.units / size
             except EvaluationError:
-                pass
+                walk.note_failure()
         # The line search backs off from a high value, but gives up at an infinite one.
         return 1.0, np.zeros(len(scaled))
 
@@ -166,12 +180,12 @@ def _minimize(
     trail = [walk.best.value]
     window = 3 * _WINDOW if jac else 1
 
-    def has_converged() -> bool:
-        return len(trail) > window and trail[-1 - window] - trail[-1] < _CRAWL * limits.tolerance
+    def gains_little(steps: int) -> bool:
+        return len(trail) > steps and trail[-1 - steps] - trail[-1] < _CRAWL * limits.tolerance
 
     def after_step(_: Floats) -> None:
         trail.append(walk.best.value)
-        if has_converged():
+        if gains_little(window):
             raise StopIteration
 
     result = optimize.minimize(
@@ -183,9 +197,12 @@ def _minimize(
         callback=after_step,
         options=options | {"maxiter": limits.max_iterations},
     )
-    if result.success or has_converged():
-        return Landing(walk.best, OPTIMUM)
-    return Landing(walk.best, ITERATION_LIMIT if result.nit >= limits.max_iterations else STALLED)
+    if result.success or gains_little(window):
+        return walk.land(walk.best, OPTIMUM)
+    if result.nit >= limits.max_iterations:
+        return Landing(walk.best, ITERATION_LIMIT)
+    # At an optimum, the line search is the first to fail: on rounding and integration errors.
+    return walk.land(walk.best, OPTIMUM if gains_little(2) else STALLED)
 
 
 def evolution(task: Task) -> Landing:
@@ -196,7 +213,7 @@ def evolution(task: Task) -> Landing:
     # cma wants two dimensions at least, and open sides as None.
     spare = max(0, 2 - len(walk.start))
     bounds = [
-        [*np.where(np.isfinite(side), side, None), *[None] * spare]
+        [bound if np.isfinite(bound) else None for bound in side] + [None] * spare
         for side in (walk.lower, np.maximum(walk.upper, walk.lower + 1e-9))
     ]
     strategy = cma.CMAEvolutionStrategy(
@@ -219,7 +236,7 @@ def evolution(task: Task) -> Landing:
         strategy.tell(population, [point.value if point else worst + 1 for point in points])
     if "maxiter" in reasons:
         return Landing(walk.best, ITERATION_LIMIT)
-    return Landing(walk.best, OPTIMUM if {"tolfun", "tolx"} & set(reasons) else STALLED)
+    return walk.land(walk.best, OPTIMUM if {"tolfun", "tolx"} & set(reasons) else STALLED)
 
 
 def from_pypesto(optimizer: pypesto.optimize.Optimizer) -> Optimizer:

@@ -1,4 +1,4 @@
-"""Picks a start point from random ones by value alone, which costs a tenth of a gradient."""
+"""Picks start points from random ones by value alone, which costs a tenth of a gradient."""
 
 from collections.abc import Callable, Iterator
 
@@ -12,6 +12,7 @@ from semiquant_ext.search.walk import Effort
 
 _BLOCK = 60
 _MOST_BLOCKS = 5
+_MOST_KEPT = 10
 
 
 def random_positions(space: Space, generator: np.random.Generator) -> Iterator[Floats]:
@@ -28,22 +29,23 @@ def screen(
     generator: np.random.Generator,
     effort: Effort,
     good_enough: Callable[[Point], bool],
-) -> Point:
-    """The best point of the first block that has one. Raises ``EvaluationError`` without any."""
-    best = None
+) -> list[Point]:
+    """The best few points of the first block that has any, best first.
+
+    Raises ``EvaluationError`` if no block has one.
+    """
+    best: list[Point] = []
     for count, position in enumerate(random_positions(space, generator), 1):
         effort.values += 1
         try:
             point = space.at(position)
         except EvaluationError:
-            if best is None and count == _MOST_BLOCKS * _BLOCK:
+            if not best and count == _MOST_BLOCKS * _BLOCK:
                 raise
         else:
-            if best is None or point.value < best.value:
-                best = point
-                if good_enough(best):
-                    break
-        if best is not None and count % _BLOCK == 0:
+            best = sorted([*best, point], key=lambda kept: kept.value)[:_MOST_KEPT]
+            if best[0] is point and good_enough(point):
+                break
+        if best and count % _BLOCK == 0:
             break
-    assert best is not None
     return best

@@ -4,7 +4,6 @@ The default search works at loose integration tolerances, and ends a start when 
 too little to matter to the confidence region. Every reported value is computed at the user's own.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -30,6 +29,7 @@ from semiquant_ext.search.walk import (
     ITERATION_LIMIT,
     NEAR_OPTIMUM,
     OPTIMUM,
+    STALLED,
     Effort,
     Landing,
     Limits,
@@ -38,6 +38,8 @@ from semiquant_ext.search.walk import (
 
 # Every fourth start goes without the pull and the search for an oscillation, in case they mislead.
 _PLAIN_PERIOD = 4
+# A range from zero may hold a share, or a rate of unknown decade. The starts take turns at each.
+_DECADES_PERIOD = 2
 # Per squared decade: a normal prior with a standard deviation of 1.3 decades.
 _PULL_WEIGHT = 0.6
 # A start ends when so many steps gain less than this share of the confidence region's depth. An
@@ -60,35 +62,48 @@ class Searcher:
     def prepare(self) -> None:
         """Compile and load the model, so that workers inherit it."""
         self.objective.evaluator.simulator.prepare()
-        _ = self._spaces, self._fits, self._rhythm
+        _ = self._spaces, self._decades, self._fits, self._rhythm
 
     def start(self, given: Floats, number: int) -> Record:
         """``given`` holds full outer vectors for the first starts, which are taken as they are."""
         self.prepare()
         effort, generator = Effort(), np.random.default_rng([self.seed, number])
-        record: Record = {"x0": given[number] if number < len(given) else None}
+        is_given = number < len(given)
+        record: Record = {"x0": given[number] if is_given else None}
 
-        def from_given(space: Space) -> Landing:
-            return self._descend(space, self._point(space, given[number]), effort, pulled=False)
-
-        def from_random(space: Space) -> Landing:
+        def beginnings(space: Space) -> tuple[list[Point], bool]:
+            """Points to begin at, best first, and whether to pull."""
+            if is_given:
+                return [self._point(space, given[number])], False
             guided = number % _PLAIN_PERIOD != _PLAIN_PERIOD - 1
-            point = self._oscillating(space, generator, effort) if guided else None
-            pulled = guided and point is None
-            point = point or screen(space, generator, effort, self._fits)
-            record["x0"] = self._public_vector(point)
-            return self._descend(space, point, effort, pulled)
+            if guided and (point := self._oscillating(space, generator, effort)):
+                return [point], False
+            return screen(space, generator, effort, self._fits), guided
 
-        try:
-            landing = self._roughly(from_given if number < len(given) else from_random)
-            if number >= len(given) and self.settings.polishes_leaders_only:
+        def search(space: Space, point: Point, pulled: bool) -> Record:
+            if not is_given:
+                record["x0"] = self._public_vector(point)
+            landing = self._descend(space, point, effort, pulled)
+            if space is self._decades and landing.status != ITERATION_LIMIT:
+                landing = self._down_to_zero(landing, effort)
+            if not is_given and self.settings.polishes_leaders_only:
                 return record | self._rough_record(landing, effort) | {"rough": True}
-            if landing.status != ITERATION_LIMIT:
-                x = self._public_vector(landing.point)
-                landing = self._optimize(self.settings.optimizer, x, effort, generator)
-            return record | self._record(landing, effort)
+            return record | self._record(self._finish(point, landing, effort, generator), effort)
+
+        in_decades = not is_given and number % _DECADES_PERIOD == 0
+        rough, fine = (in_decades and self._decades) or self._spaces.rough, self._spaces.fine
+        with suppress(EvaluationError):
+            points, pulled = beginnings(rough)
+            return search(rough, points[0], pulled)
+        # The user's tolerances may do better. And a point can have a value but no derivatives.
+        try:
+            points, pulled = beginnings(fine)
+            for point in points[:-1]:
+                with suppress(EvaluationError):
+                    return search(fine, point, pulled)
+            return search(fine, points[-1], pulled)
         except EvaluationError as error:
-            return record | {"fval": np.inf, "status": f"failed: {error}"}
+            return record | _failure(error)
 
     def go_on(self, choice: Choice, points: dict[int, Floats], number: int) -> Record:
         """Run an optimiser from where a start ended."""
@@ -97,11 +112,17 @@ class Searcher:
         try:
             return self._record(self._optimize(choice, points[number], effort, generator), effort)
         except EvaluationError as error:
-            return {"fval": np.inf, "status": f"failed: {error}"}
+            return _failure(error)
 
     @cached_property
     def _spaces(self) -> Spaces:
         return Spaces.of(self.objective, self.region, self.threads)
+
+    @cached_property
+    def _decades(self) -> Space | None:
+        """The rough space, with the logarithms of the model's parameters that begin at zero."""
+        region = self._spaces.rough.in_decades()
+        return region and Spaces.of(self.objective, region, self.threads).rough
 
     @cached_property
     def _fits(self) -> GoodFit:
@@ -115,12 +136,6 @@ class Searcher:
     def _irrelevant(self) -> float:
         return _IRRELEVANT_SHARE * confidence_margin(len(self._spaces.fine.evaluator.columns))
 
-    def _roughly(self, search: Callable[[Space], Landing]) -> Landing:
-        try:
-            return search(self._spaces.rough)
-        except EvaluationError:
-            return search(self._spaces.fine)
-
     def _oscillating(
         self, space: Space, generator: np.random.Generator, effort: Effort
     ) -> Point | None:
@@ -128,7 +143,10 @@ class Searcher:
             return None
         # Of a long oscillation, the first periods are sought, and then followed to the end.
         ends = self._rhythm.horizons()
-        early = (space.until(ends[0]) if ends else None) or space
+        early = space.until(ends[0]) if ends else None
+        # A series that is normalised as a whole has no early part.
+        if early is None or not self._rhythm.series(early.evaluator.layout):
+            early, ends = space, []
         if (point := Seeker(early, self._rhythm, generator, effort).find()) is None:
             return None
         position = lengthen(space, ends, early.locate(point), self.settings.limits, effort)
@@ -143,14 +161,43 @@ class Searcher:
         descent = Descent(limits, Patience(window, self._irrelevant, NEAR_OPTIMUM))
         if self.objective.options["sensitivities"] == "adjoint":
             descent = Descent(limits, Patience(4 * window, self._irrelevant, NEAR_OPTIMUM), "bfgs")
+        begun = point
         if pulled and not self._fits(point):
             patience = Patience(descent.patience.window // 2, 2 * self._irrelevant)
             first = replace(descent, patience=patience, pull=_pull(space), good_enough=self._fits)
             if (landing := first(space, point, effort)).status == ITERATION_LIMIT:
                 return landing
             point = landing.point
-        landing = descent(space, point, effort)
+        try:
+            landing = descent(space, point, effort)
+        except EvaluationError:
+            # The pull may end where there are no derivatives. Only a rough space has a second try.
+            if point is begun or space is not self._spaces.fine:
+                raise
+            return Landing(point, STALLED)
         return replace(landing, status=NEAR_OPTIMUM) if landing.status == OPTIMUM else landing
+
+    def _down_to_zero(self, landing: Landing, effort: Effort) -> Landing:
+        """Go on within the true bounds, from a landing among the decades."""
+        space = self._spaces.rough
+        try:
+            return self._descend(space, space.at(space.locate(landing.point)), effort, pulled=False)
+        except EvaluationError:
+            return replace(landing, status=STALLED)
+
+    def _finish(
+        self, first: Point, landing: Landing, effort: Effort, generator: np.random.Generator
+    ) -> Landing:
+        """Run the chosen optimiser. If it cannot begin, the gains since ``first`` are kept."""
+        if landing.status == ITERATION_LIMIT:
+            return landing
+        x = self._public_vector(landing.point)
+        try:
+            return self._optimize(self.settings.optimizer, x, effort, generator)
+        except EvaluationError:
+            if self.settings.optimizer != DEFAULT or landing.point.value >= first.value:
+                raise
+            return replace(landing, status=STALLED)
 
     def _optimize(
         self, choice: Choice, x: Floats, effort: Effort, generator: np.random.Generator
@@ -192,6 +239,10 @@ class Searcher:
             **self.objective.calculator.results(point),
             **landing.details,
         }
+
+
+def _failure(error: EvaluationError) -> Record:
+    return {"fval": np.inf, "status": f"failed: {error}"}
 
 
 def _pull(space: Space) -> Pull:

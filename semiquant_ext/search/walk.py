@@ -14,6 +14,11 @@ NEAR_OPTIMUM = "near an optimum"
 STALLED = "stalled"
 ITERATION_LIMIT = "iteration limit"
 
+# A search that creeps along the edge of what can be simulated fails once in so many steps.
+_EDGE_STEPS = 6
+# On a plateau, a whole unit of any coordinate moves the residuals by less than the root of this.
+_FLAT = 1e-6
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -72,12 +77,28 @@ class Walk:
         self.units = np.where(space.logarithmic, 1.0, units)
         self.lower, self.upper = lower / self.units, upper / self.units
         self.start = position / self.units
+        self._steps_since_failure = np.inf
 
     def visit(self, scaled: Floats) -> Point | None:
         point = attempt(self.space, np.clip(scaled * self.units, *self.space.bounds), self.effort)
-        if point is not None and point.value < self.best.value:
+        self._steps_since_failure += 1
+        if point is None:
+            self.note_failure()
+        elif point.value < self.best.value:
             self.best = point
         return point
+
+    def note_failure(self) -> None:
+        self._steps_since_failure = 0
+
+    def land(self, point: Point, status: str, curvatures: Floats | None = None) -> Landing:
+        """Small gains mean no optimum beside failing simulations, or on a plateau.
+
+        ``curvatures`` is the Fisher matrix's diagonal in these coordinates, if it is at hand.
+        """
+        flat = curvatures is not None and curvatures.max() < _FLAT
+        stuck = flat or self._steps_since_failure < _EDGE_STEPS
+        return Landing(point, STALLED if stuck and status != ITERATION_LIMIT else status)
 
 
 def differentiate(space: Space, point: Point, effort: Effort, curvature: bool = True) -> Point:

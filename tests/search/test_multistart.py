@@ -7,6 +7,7 @@ from scipy import optimize
 import semiquant_ext as sq
 from semiquant_ext.search.goodness import GoodFit
 from semiquant_ext.search.multistart import leaders
+from semiquant_ext.search.space import Region, Space
 from tests import chain, fits
 
 
@@ -61,3 +62,66 @@ def test_only_a_close_fit_with_white_residuals_is_good(problem):
     assert is_good(evaluator.at(np.log10([chain.K1, chain.K2])))
     assert not is_good(evaluator.at(np.log10([0.5 * chain.K1, 0.5 * chain.K2])))
     assert not is_good(evaluator.at(np.log10([1e-3, 1e-2])))
+
+
+def quantitative(folder, parameters=(), **options):
+    observables = [chain.observable(noise=0.05)]
+    return chain.write(folder, chain.measurements(lambda y: y), observables, parameters, **options)
+
+
+@pytest.mark.parametrize("optimizer", ["fides", "lbfgs"])
+@pytest.mark.parametrize("upper", [10, 1e3, 1e6])
+def test_rates_are_found_in_a_wide_linear_range_from_zero(tmp_path, upper, optimizer):
+    parameters = [chain.parameter(k, np.nan, 0, upper, "lin") for k in ("k1", "k2")]
+    result = fits.fit(quantitative(tmp_path, parameters), 4, optimizer=optimizer)
+    np.testing.assert_allclose(result.optimize_result.x[0], [chain.K1, chain.K2], rtol=0.05)
+
+
+def test_a_start_among_the_decades_can_end_at_zero(tmp_path):
+    # Readings above every dose ask for no loss at all.
+    loss = chain.parameter("k2", np.nan, 0, 1e6, "lin")
+    readings = chain.measurements().assign(measurement=3.0)
+    observables = [chain.observable(noise=0.05)]
+    path = chain.write(tmp_path, readings, observables, [loss])
+    assert fits.fit(path, 1).optimize_result.x[0][1] < 1e-6
+
+
+def test_a_range_to_one_beside_logarithms_is_a_share(tmp_path):
+    path = quantitative(tmp_path, [chain.parameter("k2", np.nan, 0, 1, "lin")])
+    problems = sq.load(path), sq.load(path)
+    problems[0].fix_parameters([0], [0.0])
+    alone, beside = (Space.build(p.objective, Region.of(p)).in_decades() for p in problems)
+    assert alone.lower[1] == 1e-5
+    assert beside is None
+
+
+@pytest.mark.parametrize("optimizer", ["fides", "gntr", "trf", "lbfgs", "horizon"])
+def test_a_start_survives_screened_points_without_derivatives(tmp_path, optimizer):
+    path = quantitative(tmp_path, extension={"simulator": {"type": "chain", "no_slopes_above": 1}})
+    assert np.isfinite(fits.fit(path, 3, optimizer=optimizer).optimize_result.fval).all()
+
+
+@pytest.mark.parametrize("optimizer", ["fides", "gntr", "trf", "lbfgs"])
+def test_the_edge_of_what_can_be_simulated_is_no_optimum(tmp_path, optimizer):
+    path = quantitative(tmp_path, extension={"simulator": {"type": "chain", "fails_above": 1}})
+    result = fits.fit(path, 4, optimizer=optimizer)
+    assert set(result.optimize_result.message) == {"stalled"}
+
+
+@pytest.mark.parametrize("optimizer", ["fides", "gntr", "trf"])
+def test_a_plateau_is_no_optimum(tmp_path, optimizer):
+    too_fast = [chain.parameter("k1", 400, 300, 500), chain.parameter("k2", 700, 600, 900)]
+    result = fits.fit(quantitative(tmp_path, too_fast), 1, optimizer=optimizer)
+    assert result.optimize_result.message == ["stalled"]
+
+
+def test_a_polish_cut_short_holds_up_only_its_own_refinement(tmp_path, problem):
+    whole = fits.fit(problem, 4, out=tmp_path, refine="powell").optimize_result.list
+    polished = {int(path.stem): path for path in (tmp_path / "tasks" / "polished").glob("*.json")}
+    best = polished.pop(int(whole[0].id))
+    assert polished
+    for path in polished.values():
+        path.unlink()
+    assert sq.load_run(tmp_path).optimize_result.list[0].n_fval == whole[0].n_fval
+    best.unlink()
+    assert set(sq.load_run(tmp_path).optimize_result.message) == {"near an optimum"}

@@ -114,3 +114,22 @@ def test_refusals_come_before_any_work(tmp_path, options, words):
     with pytest.raises(sq.InputError, match=words):
         fits.fit(chain.spline_problem(tmp_path / "problem"), out=tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("optimizer", NAMES)
+def test_the_units_of_an_unbounded_parameter_do_not_matter(tmp_path, optimizer):
+    readings, values = chain.measurements(lambda y: y, SIGMA), []
+    for unit in 1, 1e-12:
+        observable = chain.observable(formula=f"B**(power / {unit})", noise=SIGMA)
+        power = chain.parameter("power", 2 * unit, 0, np.inf, "lin")
+        path = chain.write(tmp_path / str(unit), readings, [observable], [power])
+        values.append(fits.fit(path, 1, optimizer=optimizer).optimize_result.fval[0])
+    assert values[1] == pytest.approx(values[0], abs=1e-3)
+
+
+def test_a_line_search_that_fails_at_the_optimum_has_converged(tmp_path):
+    readings = chain.measurements(lambda y: y, 0)
+    path = chain.write(tmp_path, readings, parameters=[chain.marked("sigma", "sigma")])
+    best = fits.fit(path, 1, optimizer="lbfgs").optimize_result.list[0]
+    np.testing.assert_allclose(10**best.x, [chain.K1, chain.K2], rtol=1e-6)
+    assert best.message == "local optimum"

@@ -72,3 +72,15 @@ def test_equal_swings_count_in_full_in_any_units(swings, unit):
     outputs = unit * (2 + np.cos(np.linspace(0, np.pi * swings, 20 * swings + 1)))
     assert count_swings(outputs) == pytest.approx(swings)
     assert count_swings(np.full(9, unit)) == 0
+
+
+def test_a_long_oscillation_that_is_normalised_as_a_whole_is_sought_whole(tmp_path):
+    time = np.linspace(0, 6 * 2 * np.pi / FREQUENCY, 100)
+    values = wave(time, FREQUENCY, DAMPING)
+    normalised = pd.DataFrame({"observableId": "b", "time": time, "measurement": values / 3})
+    other = pd.DataFrame({"observableId": ["a"], "time": 0.0, "measurement": 3.0})
+    readings = pd.concat([normalised, other]).assign(simulationConditionId="low")
+    observables = [chain.observable(noise=0.05), chain.observable("a", "A", 0.05)]
+    path = chain.write(tmp_path, readings, observables, extension={"simulator": "wave"})
+    result = fits.fit(sq.load(path, transforms={"b": "peak"}), 3)
+    assert np.isfinite(result.optimize_result.fval).all()

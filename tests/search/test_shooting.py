@@ -9,6 +9,7 @@ from semiquant_ext.search.shooting.lagrangian import CutSpace
 from semiquant_ext.search.shooting.segments import Segments, Trajectory
 from semiquant_ext.search.space import Region, Space
 from tests import chain, fits
+from tests.simulation import models
 
 
 @pytest.fixture(scope="module")
@@ -105,3 +106,11 @@ def test_a_fit_reports_ordinary_values_and_its_defects(tmp_path, options):
     assert set(defects.state) == {"probe", "active_probe"}
     assert defects.defect.abs().is_monotonic_decreasing
     np.testing.assert_allclose(sq.continuity_defects(sq.load_run(tmp_path)).defect, defects.defect)
+
+
+def test_too_many_start_states_are_refused_before_compiling(tmp_path, monkeypatch):
+    monkeypatch.delattr("semiquant_ext.simulation.amici_simulator.load")
+    model = "; ".join(f"s{i}' = -k * s{i}; s{i} = 1" for i in range(400)) + "; k = 1"
+    path = models.Problem(model, ("s0",), {"k": 1.0}, {"plain": [(0, {})]}).write(tmp_path)
+    with pytest.raises(sq.InputError, match=r"3 knots with 400 states.*3 segments at most"):
+        fits.fit(path, optimizer="ms")

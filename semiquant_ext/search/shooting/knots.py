@@ -8,11 +8,14 @@ from semiquant_ext.arrays import Floats, groups_of
 from semiquant_ext.errors import InputError
 from semiquant_ext.objective.evaluator import Evaluator
 from semiquant_ext.simulation.protocol import obstacle_to_cutting
+from semiquant_ext.simulation.sbml import read_equations
 
 Knots = dict[int, Floats]
 """Increasing times, for each experiment that is cut."""
 
 PLACEMENTS = ("time", "readings")
+# The matrices are dense: a step's time grows with the cube of this, and its memory with the square.
+MOST_START_STATES = 1000
 
 
 def place_knots(evaluator: Evaluator, segments: int, placement: str | Sequence[float]) -> Knots:
@@ -47,7 +50,20 @@ def place_knots(evaluator: Evaluator, segments: int, placement: str | Sequence[f
         raise InputError(
             f"Multiple shooting cannot cut this problem. {reason} Use another optimizer."
         )
+    _refuse_too_large(knots, len(read_equations(study.files.sbml).changing))
     return knots
+
+
+def _refuse_too_large(knots: Knots, n_states: int) -> None:
+    n_knots = sum(map(len, knots.values()))
+    if n_knots * n_states > MOST_START_STATES:
+        segments = 1 + MOST_START_STATES // (len(knots) * n_states)
+        fewer = f"Cut into {segments} segments at most, or use" if segments > 1 else "Use"
+        raise InputError(
+            f"Multiple shooting takes at most {MOST_START_STATES:,} start states, and {n_knots} "
+            f"knots with {n_states} states each make {n_knots * n_states:,}. {fewer} the optimizer "
+            "horizon."
+        )
 
 
 def ladder(knots: Knots) -> Iterator[Knots]:
