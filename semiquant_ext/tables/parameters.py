@@ -39,6 +39,10 @@ def read_parameters(table: Checker) -> tuple[Parameter, ...]:
     table.refuse_cells("nominalValue", estimated & np.isinf(nominal), "is infinite. Clear it.")
     # A fixed value outside the logarithm's domain is valid, and has no use for a scale.
     scales = np.where(fixed & (nominal <= 0), "lin", scales)
+    # An inner parameter's blank bound is open, as far as its meaning and its scale allow.
+    least = np.where((roles == "sigma") | (scales != "lin"), 0.0, -np.inf)
+    lower = np.where((roles != "") & np.isnan(lower), least, lower)
+    upper = np.where((roles != "") & np.isnan(upper), np.inf, upper)
     bounds = _on_scale(lower, scales), _on_scale(upper, scales)
     if version == 1:
         priors, start_priors = (
@@ -70,6 +74,16 @@ def read_parameters(table: Checker) -> tuple[Parameter, ...]:
             f"{scales[row]} scale. Raise it, or set parameterScale to lin."
         ),
     )
+    # The bounds of an inner parameter hold, even where they reach beyond its scale's domain.
+    beyond = (roles != "") & (scales != "lin") & (lower < 0)
+    table.refuse(
+        beyond & np.array([any(pair) for pair in zip(priors, start_priors, strict=True)], bool),
+        lambda row: (
+            f"{table.cell('lowerBound', row)} of {quote(ids[row])} is negative, and it has a prior "
+            f"on the {scales[row]} scale. Raise the bound, or set parameterScale to lin."
+        ),
+    )
+    scales = np.where(beyond, "lin", scales)
     return tuple(
         Parameter(
             id=ids[row],

@@ -36,6 +36,21 @@ def test_inner_sigma_is_the_root_mean_square_residual(tmp_path):
     assert found.value == pytest.approx(-stats.norm.logpdf(best.fun, 0, sigma).sum(), abs=1e-6)
 
 
+@pytest.mark.parametrize("hierarchical", [True, False])
+@pytest.mark.parametrize(("scale", "lower"), [("lin", ""), ("log10", ""), ("log10", -np.inf)])
+def test_an_inner_parameter_s_blank_bounds_are_open(tmp_path, hierarchical, scale, lower):
+    roles = {"gain": "scaling", "base": "offset", "sigma": "sigma"}
+    parameters = [chain.marked(name, role, 1.0, lower, "", scale) for name, role in roles.items()]
+    readings = chain.measurements(lambda y: 2 * y + 0.5)
+    path = chain.write(tmp_path, readings, [chain.observable(formula="gain*B + base")], parameters)
+    problem = sq.load(path, fix={"k1": chain.K1, "k2": chain.K2}, hierarchical=hierarchical)
+    outputs = chain.true_outputs(readings)
+    errors = np.polyval(np.polyfit(outputs, readings["measurement"], 1), outputs)
+    errors -= readings["measurement"]
+    expected = -stats.norm.logpdf(errors, 0, np.sqrt(np.mean(errors**2))).sum()
+    assert best_fit(problem, 1).fval == pytest.approx(expected, abs=1e-4)
+
+
 def test_each_row_has_its_own_weight(tmp_path):
     sigmas = np.linspace(0.02, 0.5, 24)
     readings = chain.measurements(noiseParameters=sigmas)
