@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
-from semiquant_ext.arrays import Bools, Floats, Ints
+from semiquant_ext.arrays import Bools, Floats, Ints, scatter
 
 Matrix: TypeAlias = Floats | sparse.csr_array
 
@@ -23,8 +23,15 @@ def bounded_step(
     """The step, and the variables of the groups whose model is not convex, which get none.
 
     Each group walks towards its model's minimum. A variable that meets a bound stays there, and the
-    others go on. The next call frees it if the gradient then points inwards.
+    others go on. The next call frees it if the gradient then points inwards. Where it gains more,
+    all that would cross a bound stop at once: one by one, a group of many gels takes as many
+    factorisations.
     """
+
+    def model(step: Floats) -> Floats:
+        """Its value for each variable's group."""
+        return scatter(group, step * (gradient + matrix @ step / 2), len(group))[group]
+
     diagonal = np.abs(matrix.diagonal())
     units = 1 / np.sqrt(np.where(diagonal > 1e-290, diagonal, np.inf))
     held = np.where(gradient > 0, lowest >= 0, highest <= 0) | (units == 0)
@@ -46,8 +53,11 @@ def bounded_step(
         np.minimum.at(length, group, room)
         length = length[group]
         blocked = (room <= length) & (room < 1)
-        step = np.where(blocked, bound, step + length * move)
-        held |= blocked | (length == 1)
+        walked = np.where(blocked, bound, step + length * move)
+        clipped = np.where(room < 1, bound, step + move)
+        jumps = model(clipped) < model(walked)
+        step = np.where(jumps, clipped, walked)
+        held |= np.where(jumps, room < 1, blocked) | (length == 1)
         slope = gradient + matrix @ step
     return np.where(concave, 0.0, step), concave
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import optimize, sparse
 
 import semiquant_ext as sq
+from semiquant_ext.inner import quadratic
 from semiquant_ext.inner.active_set import ActiveSet
 from semiquant_ext.inner.barrier import Barrier
 from semiquant_ext.inner.quadratic import bounded_step
@@ -41,6 +42,15 @@ def test_a_concave_group_does_not_hold_up_the_others(storage):
         step, concave = bounded_step(matrix, np.ones(3), -room, room, np.array([0, 0, 1]))
     assert list(concave) == [True, True, False]
     np.testing.assert_allclose(step, [0, 0, -0.5])
+
+
+def test_many_bounds_of_one_group_take_few_factorisations(monkeypatch):
+    calls, factorise = [], quadratic._factorise
+    monkeypatch.setattr(quadratic, "_factorise", lambda *a: calls.append(1) or factorise(*a))
+    room = np.linspace(0.1, 0.9, 50)
+    step = bounded_step(np.eye(50), np.ones(50), -room, room, np.zeros(50, int))[0]
+    np.testing.assert_array_equal(step, -room)
+    assert len(calls) == 1
 
 
 @pytest.mark.parametrize("family", ["student", "log normal", "counts"])
