@@ -201,7 +201,8 @@ class Evaluation:
                 by_shapes = placement.shape_slopes(coefficients) @ weights
                 np.add.at(gradient, curve.shape_slots, by_shapes)
             by_mean[curve.rows] = placement.pull_back(slopes, weights, coefficients, by_bend)
-        for chain, steps in zip(likelihood.chains, self._steps, strict=True):
+        # Last first: an ordinal observable's rows are in two chains if they are transformed too.
+        for chain, steps in zip(likelihood.chains[::-1], self._steps[::-1], strict=True):
             chain.pull_back(steps, by_mean)
         return gradient + likelihood.signal.pull_back(signal_partials, by_mean, size)
 

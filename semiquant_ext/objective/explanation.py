@@ -74,6 +74,7 @@ def explain(point: Point) -> Explanation:
         constraints=tuple(verdicts),
         notes=(
             *_flat_mappings(point),
+            *_separations(mappings),
             *map(_monotone_note, monotone_courses(point)),
             *_failures(verdicts),
         ),
@@ -90,6 +91,16 @@ def _failures(verdicts: list[Verdict]) -> list[str]:
         )
         for verdict in verdicts
         if not verdict.holds
+    ]
+
+
+def _separations(mappings: dict[str, FittedMapping]) -> list[str]:
+    return [
+        f"The model separates the categories of {label} so well that their noise scale lies on its "
+        "floor. The estimates and their intervals then depend on that floor, noise_floor."
+        for label, mapping in mappings.items()
+        if isinstance(mapping, FittedOrdinal)
+        and mapping.coefficients[0] >= (1 - _FLAT) * mapping.basis.upper[0]
     ]
 
 

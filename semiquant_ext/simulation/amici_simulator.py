@@ -38,7 +38,7 @@ class AmiciSimulator:
             version=study.files.version,
             outputs=tuple(outputs),
             parameters=tuple(parameter.id for parameter in study.parameters),
-            targets=frozenset(n for e in study.experiments for p in e.periods for n in p.changes),
+            targets=study.condition_targets,
         )
         self._experiments, self._parameters = study.experiments, study.parameters
         self._pilot = Pilot(study)

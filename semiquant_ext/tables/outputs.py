@@ -27,11 +27,10 @@ class Template(NamedTuple):
 class SplitFormulas:
     def __init__(self, study: Study) -> None:
         changes = [period.changes for e in study.experiments for period in e.periods]
-        targets = {target for change in changes for target in change}
         used = _ids_in_equations(study.files.sbml) | {
             symbol.name for change in changes for v in change.values() for symbol in v.free_symbols
         }
-        self._table_ids = {parameter.id for parameter in study.parameters} - targets
+        self._table_ids = {parameter.id for parameter in study.parameters} - study.condition_targets
         constants = {p.id for p in study.parameters if not p.estimate and p.id in study.model_ids}
         self._may_compile = used | constants
         self.outputs: dict[sympy.Expr, sympy.Symbol] = {}
@@ -48,7 +47,7 @@ class SplitFormulas:
         """Noise that grows with the observable grows with its expected reading, after mapping."""
         formula = formula.xreplace({sympy.Symbol(observable.id, real=True): MEAN})
         if observable.formula.free_symbols:
-            formula = formula.subs(observable.formula, MEAN)
+            formula = _in_terms_of_mean(formula, observable.formula)
         given = [*observable.placeholders, *observable.noise_placeholders]
         return self.split(formula, [MEAN, *given, *(sympy.Symbol(c, real=True) for c in columns)])
 
@@ -87,6 +86,25 @@ class SplitFormulas:
             self.output_of[symbol], self.outputs[part] = len(self.outputs), symbol
             self.simulated_ids |= {used.name for used in part.free_symbols}
         return self.outputs[part]
+
+
+def _in_terms_of_mean(noise: sympy.Expr, observable: sympy.Expr) -> sympy.Expr:
+    """SymPy multiplies a number into a sum or a product, so ``0.1 * (A + B)`` holds no ``A + B``.
+
+    Then one term of the observable is replaced by what it equals, and the others must cancel.
+    """
+    plain = noise.subs(observable, MEAN)
+    if not plain.free_symbols & observable.free_symbols:
+        return plain
+    term = next(term for term in sympy.Add.make_args(observable) if term.free_symbols)
+    factor, core = term.as_coeff_Mul()
+    # Exact fractions, because what cancels must leave no rounding error behind.
+    exact = sympy.nsimplify(noise, rational=True)
+    core, equal = (
+        sympy.nsimplify(part, rational=True) for part in (core, (MEAN - observable + term) / factor)
+    )
+    solved = exact.subs(core, equal)
+    return plain if solved.free_symbols & observable.free_symbols else solved
 
 
 def _ids_in_equations(sbml: str) -> set[str]:

@@ -128,3 +128,8 @@ class Study:
     """Ids of the model's species, compartments, parameters and reactions."""
     extension: dict[str, Any]
     """The ``extensions: semiquant_ext:`` block of the YAML file, without PEtab's own keys."""
+
+    @property
+    def condition_targets(self) -> frozenset[str]:
+        """The ids to which some experiment gives a value."""
+        return frozenset(name for e in self.experiments for p in e.periods for name in p.changes)

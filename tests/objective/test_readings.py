@@ -100,8 +100,27 @@ def test_perfectly_separated_categories_end_on_the_floor(tmp_path):
     problem = sq.load(chain.write(tmp_path, rows, parameters=[SIGMA]), {"b": sq.Ordinal(0.1)})
     found = problem.objective.explain(problem.objective.nominal)
     assert found.sigma[0] == 0.1
+    assert "lies on its floor" in found.notes[0]
     np.testing.assert_array_equal(found.categories, rows["measurementCategory"])
     chain.assert_exact_gradient(problem, chain.free_vector(problem, {}))
+
+
+@pytest.mark.parametrize("transform", ["floor", "peak", "incident"])
+def test_ranks_of_a_transformed_series_have_an_exact_gradient(tmp_path, transform):
+    path = chain.write(tmp_path, ranked(), parameters=[SIGMA])
+    problem = sq.load(path, transforms={"b": [transform]})
+    x = chain.free_vector(problem, AWAY)
+    chain.assert_exact_gradient(problem, x)
+    assert problem.objective.explain(x).notes == ()
+
+
+@pytest.mark.parametrize("formula", ["A + B", "100 * B / (A + 2)", "0.3 * A + 0.7 * B + 2"])
+def test_noise_follows_the_reading_however_its_formula_is_spelt(tmp_path, formula):
+    observable = chain.observable(formula=formula, noise=f"0.01 + 0.1 * ({formula})")
+    path = chain.write(tmp_path, chain.measurements(), [observable])
+    objective = sq.load(path, {"b": "affine"}).objective
+    found = objective.explain(objective.nominal)
+    np.testing.assert_allclose(found.sigma, 0.01 + 0.1 * found.mean)
 
 
 def test_standards_restore_absolute_units(tmp_path):
