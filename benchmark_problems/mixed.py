@@ -28,13 +28,14 @@ SETTINGS = {
         "blot > 50 once between 0, 60 weight 1",
     ],
 }
-# Observable -> the output of M1 that it reads, and its noise formula.
+# Observable -> the output of M1 that it reads, and its noise formula. The petab library's linter
+# refuses an observable's id in a version 1 noise formula, so its formula is written out there.
 OBSERVABLES = {
     "blot": ("pSTAT5A", "sigma_blot"),
     "elisa": ("pSTAT5B", "sigma_elisa"),
     "staining": ("rSTAT5A", "1"),
     "spots": ("pSTAT5A", "dispersion_spots"),
-    "shares": ("pSTAT5B", "sigma_shares + relative_shares * shares"),
+    "shares": ("pSTAT5B", "sigma_shares + relative_shares * ({output})"),
     "intensity": ("rSTAT5A", "sigma_intensity"),
 }
 NOISE = {
@@ -115,7 +116,7 @@ def generate_mixed(folder: Path, seed: int = 0) -> Path:
             {
                 "observableId": name,
                 "observableFormula": formulas[output],
-                "noiseFormula": noise,
+                "noiseFormula": noise.format(output=formulas[output]),
                 "observableTransformation": "log10" if name == "intensity" else "lin",
             }
             for name, (output, noise) in OBSERVABLES.items()

@@ -137,7 +137,9 @@ def manifest_text(manifest: Manifest) -> str:
         model = {"location": str(manifest.model), "language": "sbml"}
         content = {"format_version": "2.0.0", "model_files": {manifest.model_id: model}, **files}
     if manifest.extension:
-        entry = {"version": EXTENSION_VERSION, "required": True, **manifest.extension}
+        # Other tools may ignore a block that leaves the likelihood as PEtab states it.
+        required = any(value for key, value in manifest.extension.items() if key != "simulator")
+        entry = {"version": EXTENSION_VERSION, "required": required, **manifest.extension}
         content["extensions"] = {EXTENSION: entry}
     return yaml.dump(content, Dumper=_Dumper, sort_keys=False)
 
