@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from semiquant_ext.authoring.draft import check_room
 from semiquant_ext.authoring.editing import with_values
-from semiquant_ext.authoring.synthetic import read_design, synthesise
+from semiquant_ext.authoring.synthetic import as_fitted, read_design, synthesise
 from semiquant_ext.errors import InputError
 from semiquant_ext.examples import locate
 from semiquant_ext.fitting import Course, checked
@@ -279,13 +279,13 @@ def simulate(
         standalone_files(_loaded(problem)) if loaded else load_files(_source(problem))
     )
     check_room(design.files, folder)
-    values: dict[str, float] = {}
     mappings = {}
     if truth is not None:
-        best = BestFit.of(_result(truth)).explanation
-        fitted, mappings = best.parameters | best.inner_parameters, best.mappings
-        values = {p.id: fitted[p.id] for p in design.parameters if p.estimate and p.id in fitted}
-    design = read_design(with_values(design, values | dict(parameters or {}), fix=False))
+        result = _result(truth)
+        best = BestFit.of(result).explanation
+        design = as_fitted(design, result.problem.objective.evaluator.layout.settings, best)
+        mappings = best.mappings
+    design = read_design(with_values(design, parameters or {}, fix=False))
     return synthesise(design, mappings, seed).write(folder)
 
 

@@ -60,10 +60,7 @@ def list_readings(table: Table, time: str, model: Model, meanings: Mapping[str, 
 class _Reader:
     def __init__(self, table: Table, time: str, model: Model, meanings: Mapping[str, str]) -> None:
         self.guesses: list[str] = []
-        if len(table) and re.fullmatch(rf"[(\[]?{TIME_UNIT}[)\]]?", table[time][0], re.I):
-            self.guesses.append(f"Left out {table.origin(0)}, which holds units.")
-            columns = {name: cells[1:] for name, cells in table.columns.items()}
-            table = Table(table.schema, columns, table.places[1:], table.lines[1:])
+        table = self._without_margins(table, time, model)
         self.table, self.time, self.model, self.meanings = table, time, model, meanings
         self.open = [name for name in table.columns if name != time and any(table[name])]
         self.faults = Faults()
@@ -71,6 +68,20 @@ class _Reader:
         by_case = pd.Series(sorted(model.ids), [i.casefold() for i in sorted(model.ids)], object)
         doubtful = by_case.index.duplicated(keep=False) | by_case.index.isin(_SUMMARIES)
         self.by_case = by_case[~doubtful].to_dict()
+
+    def _without_margins(self, table: Table, time: str, model: Model) -> Table:
+        """Leaves out a first row of units, and rows without a time that sum up the others."""
+        kept = np.ones(len(table), dtype=bool)
+        if len(table) and re.fullmatch(rf"[(\[]?{TIME_UNIT}[)\]]?", table[time][0], re.I):
+            self.guesses.append(f"Left out {table.origin(0)}, which holds units.")
+            kept[0] = False
+        timeless = np.isnan(convert(table[time], partial(_number, infinite=True), float))
+        for row in np.flatnonzero(kept & timeless).tolist():
+            cells = (column[row] for column in table.columns.values())
+            if any(fold(cell) in _SUMMARIES and cell not in model.ids for cell in cells):
+                self.guesses.append(f"Left out {table.origin(row)}, which sums up other rows.")
+                kept[row] = False
+        return table.with_rows(np.flatnonzero(kept))
 
     def read(self) -> Readings:
         label = self._take(_LABELS)

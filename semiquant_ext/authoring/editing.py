@@ -45,7 +45,7 @@ def with_values(study: Study, values: Mapping[str, Any], *, fix: bool) -> Proble
 
 def _check_effect(study: Study, numbers: dict[str, float]) -> None:
     scales = {parameter.id: parameter.scale for parameter in study.parameters}
-    changed = {name for e in study.experiments for period in e.periods for name in period.changes}
+    changed = study.condition_targets
     faults = [
         f"{name} is on {scales[name]} scale and cannot be {number:g}. Give the value itself, "
         "not its logarithm."

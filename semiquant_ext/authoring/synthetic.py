@@ -8,16 +8,20 @@ import pandas as pd
 from scipy.optimize import lsq_linear
 
 from semiquant_ext.arrays import Floats, groups_of
+from semiquant_ext.authoring.editing import with_values
 from semiquant_ext.errors import InputError
 from semiquant_ext.inner.curves import Curve, Placement
 from semiquant_ext.mappings.fitted import FittedMapping
+from semiquant_ext.mappings.ordinal import Ordinal
 from semiquant_ext.objective.evaluator import Evaluator
+from semiquant_ext.objective.explanation import Explanation
 from semiquant_ext.objective.problem import build_objective
+from semiquant_ext.registry import MAPPINGS
 from semiquant_ext.simulation.protocol import SimulationError
 from semiquant_ext.tables.files import ProblemFiles
 from semiquant_ext.tables.layout import Layout, lay_out
 from semiquant_ext.tables.read import read_study
-from semiquant_ext.tables.settings import read_settings
+from semiquant_ext.tables.settings import Settings, read_settings
 from semiquant_ext.tables.study import Measurements, Study
 
 # Of an ordinal observable without a fit, in standard deviations of its output.
@@ -33,6 +37,31 @@ def read_design(files: ProblemFiles) -> Study:
     study = read_study(replace(files, tables=tables))
     readings = np.where(blank, np.nan, study.measurements.reading)
     return replace(study, files=files, measurements=replace(study.measurements, reading=readings))
+
+
+def as_fitted(design: Study, settings: Settings, best: Explanation) -> Study:
+    """The design with a fit's values, and with the constants and mappings that the fit added.
+
+    What the design itself fixes stays as it is, since it may have been edited after the fit.
+    """
+    in_table = {parameter.id: parameter.estimate for parameter in design.parameters}
+    constants = design.model_ids - design.condition_targets
+    values = {
+        name: value
+        for name, value in (best.parameters | best.inner_parameters).items()
+        if in_table.get(name, name in constants)
+    }
+    unmapped = {o.id for o in design.observables} - read_settings(design).mappings.keys()
+    added = {
+        name: MAPPINGS.describe(mapping)
+        for name, mapping in settings.mappings.items()
+        if name in unmapped and not isinstance(mapping, Ordinal)
+    }
+    files = with_values(design, values, fix=False)
+    if added:
+        mappings = (files.extension.get("mappings") or {}) | added
+        files = files.with_extension(files.extension | {"mappings": mappings})
+    return read_design(files)
 
 
 def synthesise(design: Study, mappings: Mapping[str, FittedMapping], seed: int) -> ProblemFiles:

@@ -1,5 +1,6 @@
 """The arguments that say which problem a command works on."""
 
+import re
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
@@ -31,8 +32,8 @@ def add_problem_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="OBSERVABLE=TYPE",
-        help="spline, affine or identity, in place of what the files say; settings follow a colon, "
-        "as in pSTAT5=spline:degree=1,n_coefficients=8. May be repeated",
+        help="spline, affine, hill, identity and so on, in place of what the files say; settings "
+        "follow a colon, as in pSTAT5=spline:degree=1,start=[0,0]. May be repeated",
     )
     parser.add_argument(
         "--inner-solver",
@@ -83,7 +84,8 @@ def _described(text: str, option: str) -> tuple[str, dict[str, Any]]:
 
     observable, description = split_assignment(text, option)
     name, _, settings = description.partition(":")
-    pairs = [split_assignment(item, option) for item in settings.split(",") if item.strip()]
+    items = re.split(r",(?=\s*(?:\w+\s*=|$))", settings)  # not at the comma of start=[0,0]
+    pairs = [split_assignment(item, option) for item in items if item.strip()]
     try:
         return observable, {"type": name, **{key: yaml.safe_load(value) for key, value in pairs}}
     except yaml.YAMLError as error:

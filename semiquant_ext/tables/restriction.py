@@ -63,7 +63,7 @@ def _with_rows(study: Study, rows: Ints) -> Study:
 
     old, table = study.measurements, study.files.tables["measurements"]
     new = replace(old, **{f.name: some(getattr(old, f.name)) for f in fields(old)})  # type: ignore[arg-type]
-    cells = {name: column[rows] for name, column in table.columns.items()}
-    table = replace(table, columns=cells, places=table.places[rows], lines=table.lines[rows])
-    files = replace(study.files, tables=study.files.tables | {"measurements": table})
+    files = replace(
+        study.files, tables=study.files.tables | {"measurements": table.with_rows(rows)}
+    )
     return replace(study, files=files, measurements=new)

@@ -54,6 +54,11 @@ class Table:
     def origin(self, row: int) -> str:
         return f"{self.places[row]} {self.lines[row]}"
 
+    def with_rows(self, rows: Ints) -> "Table":
+        """Each keeps its place for messages."""
+        columns = {name: cells[rows] for name, cells in self.columns.items()}
+        return Table(self.schema, columns, self.places[rows], self.lines[rows])
+
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.columns, dtype=object, copy=True)
 

@@ -1,3 +1,4 @@
+import re
 import zipfile
 
 import numpy as np
@@ -173,6 +174,28 @@ def test_faults_are_named_and_nothing_is_written(tmp_path, data, options, messag
     with pytest.raises(sq.InputError, match=message):
         draft(tmp_path, data, **options)
     assert not (tmp_path / "problem").exists()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [*WIDE, ["Total", None, 2.25, 2], ["mean", None, 1.1, 0.7]],
+        [*([label, *row] for label, row in zip(["group", *"aaa"], WIDE, strict=True)), ["Sum"]],
+        [*LONG, ["Total", 4.25, None, None]],
+        [*LONG, ["Total", 1.75, 0, 1]],
+        [[*row, cell] for row, cell in zip(WIDE, ["Total", 1.75, 0.5, 2], strict=True)],
+    ],
+    ids=["in the time", "in a label", "long", "long by time", "column"],
+)
+def test_a_spreadsheet_s_totals_are_no_readings(tmp_path, rows):
+    written = draft(tmp_path, as_text(rows), data_type="quantitative")
+    assert readings(written) == READINGS
+    assert any(re.match("Left out .*(sums up|'Total')", guess) for guess in written.guesses)
+
+
+def test_a_total_that_is_spelt_as_in_the_model_is_a_reading(tmp_path):
+    written = draft(tmp_path, as_text([*LONG, ["total", 1.75, 0, 1]]), data_type="quantitative")
+    assert readings(written) == READINGS | {("total", 0, 1, 1.75)}
 
 
 def test_workbook_faults(tmp_path):

@@ -60,6 +60,16 @@ def test_a_run_gives_the_parameters_and_the_mapping(tmp_path):
     np.testing.assert_allclose(table(copy)["measurement"], fitted["simulation"], atol=1e-7)
 
 
+def test_a_run_gives_the_constants_and_mappings_that_its_options_added(tmp_path):
+    rows, sigma = chain.measurements(doses=["low"]), chain.marked("sigma", "sigma")
+    path = chain.write(tmp_path, rows, None, [sigma], [{"conditionId": "low"}])
+    fitted = sq.load(path, {"b": sq.Hill(0.8, 1)}, fix={"dose": 2.0})
+    result = sq.fit(fitted, 1, workers=1, progress=False)
+    copy = sq.simulate(path, tmp_path / "copy", truth=result, parameters={"sigma": 1e-9})
+    expected = fitted.objective.explain(result.optimize_result.x[0]).mean
+    np.testing.assert_allclose(table(copy)["measurement"], expected, atol=1e-7)
+
+
 def test_readings_below_the_limit_are_censored_again(tmp_path):
     rows = chain.measurements(lambda y: y)
     low = rows["measurement"] < 0.3

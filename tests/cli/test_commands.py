@@ -53,6 +53,7 @@ def test_an_example_is_written_and_checks(semiquant, name):
         ("", ["semiquantitative", "Outer parameters (2): k1, k2", "sigma, mapping of b"]),
         (" --mapping b=affine", ["relative", "affine, 2 coefficients"]),
         (" --mapping b=spline:degree=1,n_coefficients=4", ["spline, 4 coefficients"]),
+        (" --mapping b=spline:start=[0,1],degree=1", ["Fixed parameters (1): mapping of b"]),
         (" --fix k2=0.5 --fix sigma=0.1", ["Fixed parameters (2): k2, sigma", "normal, known"]),
         (" --joint", ["Inner parameters (0)"]),
         (" --gradient", ["The gradient agrees"]),
