@@ -122,7 +122,7 @@ class Searcher:
     def _decades(self) -> Space | None:
         """The rough space, with the logarithms of the model's parameters that begin at zero."""
         region = self._spaces.rough.in_decades()
-        return region and Spaces.of(self.objective, region, self.threads).rough
+        return None if region is None else Spaces.of(self.objective, region, self.threads).rough
 
     @cached_property
     def _fits(self) -> GoodFit:
