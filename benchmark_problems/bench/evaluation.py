@@ -1,7 +1,5 @@
 """The time of one value and gradient, beside pyPESTO's and beside the bare simulation."""
 
-from dataclasses import asdict
-
 import numpy as np
 import pypesto
 
@@ -21,6 +19,7 @@ SPREAD = 0.02
 MIN_POINTS = 5
 MAX_POINTS = 300
 CPU_SECONDS = 12
+PARTS = ("pypesto", "semiquant", "default", "bare")
 # AMICI's defaults.
 TOLERANCES = Accuracy(1e-8, 1e-16, 1e-8, 1e-16, scaled=False)
 
@@ -38,36 +37,38 @@ def large(plan: Plan) -> Table:
 
 
 def _table(plan: Plan, title: str, target: str, chosen: list[Case]) -> Table:
-    columns = ("Problem", "pyPESTO, ms", "semiquant_ext, ms", "Ratio", "Simulation, ms", "Beyond")
-    table = Table(title, target, columns)
+    columns = ("pyPESTO, ms", "semiquant_ext, ms", "Ratio", "Default tolerances, ms", "Beyond")
+    table = Table(title, target, ("Problem", *columns))
     for case in chosen:
         key = (problem_digest(case.yaml), case.inner_options, Ours().settings, SPREAD)
         figures = RecordFile(plan.out, f"evaluation-{case.name}", *key).once(_measure, plan, case)
-        theirs, ours, bare = (figures[f"{part}_ms"] for part in ("pypesto", "semiquant", "bare"))
-        cells = map(number, (theirs, ours, theirs / ours, bare))
-        table.add(case.name, *cells, f"{ours / bare - 1:.0%}", figures=figures)
+        theirs, ours, default, bare = (figures[f"{part}_ms"] for part in PARTS)
+        cells = map(number, (theirs, ours, theirs / ours, default))
+        table.add(case.name, *cells, f"{default / bare - 1:.0%}", figures=figures)
     return table
 
 
 def _measure(plan: Plan, case: Case) -> Record:
-    """Mean CPU times. The three take turns at each point, so a busy machine slows them alike."""
-    theirs, ours = Stock(plan.out).load(case), Ours().load(case)
+    """Mean CPU times. The parts take turns at each point, so a busy machine slows them alike.
+
+    Our default tolerances are looser than AMICI's, so the share beyond the simulation is larger.
+    """
+    theirs, ours, default = Stock(plan.out).load(case), Ours().load(case), Ours().load(case)
     for problem in theirs, ours:
         _set_accuracy(problem, TOLERANCES)
-    evaluator = ours.objective.evaluator
+    evaluator = default.objective.evaluator
     mode: Derivatives = "adjoint" if evaluator.uses_adjoint else "forward"
 
     timings = []
     began = cpu_seconds()
     for their_point, our_point in zip(_points(case, theirs), _points(case, ours), strict=True):
         table_values = evaluator.table_values(ours.get_full_vector(our_point))
-        marks = [cpu_seconds()]
-        their_value, _ = theirs.objective(their_point, sensi_orders=(0, 1))
-        marks.append(cpu_seconds())
-        our_value, _ = ours.objective(our_point, sensi_orders=(0, 1))
-        marks.append(cpu_seconds())
+        marks, values = [cpu_seconds()], []
+        for problem, point in (theirs, their_point), (ours, our_point), (default, our_point):
+            values.append(problem.objective(point, sensi_orders=(0, 1))[0])
+            marks.append(cpu_seconds())
         # A failed evaluation ends early, and would flatter its tool.
-        if np.isfinite([their_value, our_value]).all():
+        if np.isfinite(values).all():
             simulation = evaluator.simulator.simulate(evaluator.request, table_values, mode)
             if mode == "adjoint":
                 simulation.pull_back(np.ones(len(simulation.values)))
@@ -78,15 +79,9 @@ def _measure(plan: Plan, case: Case) -> Record:
         raise SemiquantError(f"{case.name}: the two objectives are finite at too few points.")
 
     # The first round pays for imports and caches.
-    their_ms, our_ms, bare_ms = 1000 * np.mean(timings[1:], axis=0)
-    return {
-        "pypesto_ms": their_ms,
-        "semiquant_ms": our_ms,
-        "bare_ms": bare_ms,
-        "sensitivities": mode,
-        "points": len(timings) - 1,
-        "accuracy": asdict(evaluator.request.accuracy),
-    }
+    means = 1000 * np.mean(timings[1:], axis=0)
+    figures = {f"{part}_ms": mean for part, mean in zip(PARTS, means, strict=True)}
+    return figures | {"sensitivities": mode, "points": len(timings) - 1}
 
 
 def _points(case: Case, problem: pypesto.Problem) -> Floats:
