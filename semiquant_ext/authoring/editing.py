@@ -15,6 +15,8 @@ from semiquant_ext.tables.study import Study
 
 def with_values(study: Study, values: Mapping[str, Any], *, fix: bool) -> ProblemFiles:
     """The files with other nominal values. A constant of the model gets a row if it has none."""
+    if not isinstance(values, Mapping):
+        raise InputError(f"Expected values by parameter id, as in {{'k1': 0.5}}, found {values!r}.")
     files, known = study.files, {parameter.id for parameter in study.parameters}
     valid = known | study.model_ids
     if unknown := [name for name in values if name not in valid]:
@@ -38,8 +40,9 @@ def with_values(study: Study, values: Mapping[str, Any], *, fix: bool) -> Proble
     table = pd.concat([table, pd.DataFrame(added, dtype=object)], ignore_index=True)
     new = table["parameterId"].map(cells).astype(object)
     table["nominalValue"] = new.where(new.notna(), table.get("nominalValue", ""))
-    if fix:
-        table.loc[new.notna(), "estimate"] = no
+    # Equal bounds fix a parameter too, and would override its new value.
+    held = table["parameterId"].isin([p.id for p in study.parameters if fix or not p.estimate])
+    table.loc[new.notna() & held, "estimate"] = no
     return files.with_table("parameters", table)
 
 

@@ -44,7 +44,6 @@ def plan(
     nominal: Floats,
     use_barrier: bool = False,
     rough: bool = False,
-    newton: bool = True,
 ) -> Plan:
     """The solver for as many ``wanted`` entries of the workspace as can be solved exactly.
 
@@ -54,7 +53,7 @@ def plan(
     admission = Admission(likelihood, wanted)
     planner = _Planner(likelihood, admission, lower, upper, nominal)
     iterated = admission.inner.copy() if rough else np.zeros(len(wanted), dtype=bool)
-    if newton and not (rough or use_barrier):
+    if not (rough or use_barrier):
         iterated = planner.for_newton()
     exact = admission.narrowed(~iterated)
     exact.exclude_indirect()

@@ -40,7 +40,7 @@ class EvaluationError(Exception):
 def plan_inner(layout: Layout, wanted: Sequence[int], **options: bool) -> Plan:
     """How to solve for the ``wanted`` parameters, as far as that is possible.
 
-    The options are those of ``plan``. With ``newton=False``, only what needs no iteration is inner.
+    The options are those of ``plan``.
     """
     obstacles = dict.fromkeys(map(int, np.flatnonzero(layout.simulated)), "the model uses it")
     for term in layout.terms:

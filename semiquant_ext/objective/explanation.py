@@ -6,6 +6,7 @@ import numpy as np
 
 from semiquant_ext.arrays import Floats, groups_of, spread
 from semiquant_ext.inner.curves import Curve
+from semiquant_ext.inner.planning import scale_floors
 from semiquant_ext.mappings.fitted import FittedMapping, FittedOrdinal
 from semiquant_ext.objective.evaluator import Point
 from semiquant_ext.terms.constraints import Verdict
@@ -75,6 +76,7 @@ def explain(point: Point) -> Explanation:
         notes=(
             *_flat_mappings(point),
             *_separations(mappings),
+            *_vanished_noise(point),
             *map(_monotone_note, monotone_courses(point)),
             *_failures(verdicts),
         ),
@@ -101,6 +103,23 @@ def _separations(mappings: dict[str, FittedMapping]) -> list[str]:
         for label, mapping in mappings.items()
         if isinstance(mapping, FittedOrdinal)
         and mapping.coefficients[0] >= (1 - _FLAT) * mapping.basis.upper[0]
+    ]
+
+
+def _vanished_noise(point: Point) -> list[str]:
+    likelihood, parameters = point.evaluation.likelihood, point.evaluator.layout.parameters
+    formulas = likelihood.noise_formulas[0]
+    is_scale = formulas.copies.copy()
+    for noise, rows, _ in likelihood.parts:
+        is_scale[rows] &= not noise.counts  # without dispersion, counts still have noise
+    slots = np.unique(formulas.arguments[0, is_scale])
+    slots = slots[slots < len(parameters)]
+    on_floor = point.evaluation.workspace[slots] <= (1 + _FLAT) * scale_floors(likelihood, slots)
+    return [
+        f"The noise scale {parameters[slot].id} fell to its floor: the fit meets its readings "
+        "exactly, so the objective and any intervals mean little. Add readings, or fix the scale."
+        for slot in slots[on_floor]
+        if parameters[slot].estimate
     ]
 
 

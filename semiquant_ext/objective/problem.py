@@ -40,6 +40,8 @@ def build_objective(
     ):
         if value not in valid:
             raise InputError(f"Unknown {name} {value!r}. {suggest(str(value), valid)}")
+    if not isinstance(accuracy, Accuracy | None):
+        raise InputError(f"accuracy is {accuracy!r}. Give one such as Accuracy(rtol=1e-8).")
     wanted = marked_slots(layout) if hierarchical else []
     plan = plan_inner(layout, wanted, use_barrier=inner_solver == "barrier")
     _refuse_undirected(layout, plan)

@@ -41,4 +41,6 @@ def _standard_rows(table: pd.DataFrame, name: str, pairs: Any) -> pd.DataFrame:
     censored = types.str.endswith("censored").to_numpy(bool)
     rows = own.iloc[[censored.argmin()] * len(amounts)]
     rows = rows.assign(knownAmount=amounts, measurement=readings)
+    if (types == "ordinal").any():
+        rows = rows.assign(measurementCategory=readings)
     return rows.assign(measurementType="", censoringBounds="") if censored.all() else rows

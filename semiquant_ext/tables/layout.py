@@ -91,8 +91,12 @@ class _Builder:
         self.faults.raise_any()
         self.signal = Column(self.slots)
         self.noise_columns: dict[int, Column] = defaultdict(lambda: Column(self.slots))
-        self.spare: dict[int, float] = {}
-        """Table parameters that may have lost their use, and the values that they then take."""
+        self.spare = {
+            slot: 1.0 if np.isnan(p.nominal) else p.nominal
+            for slot, p in enumerate(study.parameters)
+            if p.role and not p.prior
+        }
+        """Table parameters that may have no use left, and the values that they then take."""
 
     def layout(self) -> Layout:
         study, slots, n_rows = self.study, self.slots, len(self.rows.time)

@@ -32,10 +32,13 @@ def read_parameters(table: Checker) -> tuple[Parameter, ...]:
     flags = table.choices("estimate", valid=FLAGS[version])
     fixed, estimated = (flags == flag for flag in FLAGS[version])
     scales = table.choices("parameterScale", "lin")
-    roles = np.where(estimated, table.choices("parameterType"), "")
     lower, upper, nominal = map(table.numbers, ("lowerBound", "upperBound", "nominalValue"))
 
     table.require("nominalValue", fixed, "A parameter that is not estimated needs one.")
+    pinned = estimated & (lower == upper) & np.isfinite(lower)
+    fixed, estimated = fixed | pinned, estimated & ~pinned
+    nominal = np.where(pinned, lower, nominal)
+    roles = np.where(estimated, table.choices("parameterType"), "")
     table.refuse_cells("nominalValue", estimated & np.isinf(nominal), "is infinite. Clear it.")
     # A fixed value outside the logarithm's domain is valid, and has no use for a scale.
     scales = np.where(fixed & (nominal <= 0), "lin", scales)

@@ -5,11 +5,9 @@ import shutil
 import pytest
 
 import semiquant_ext as sq
-from semiquant_ext.fitting import count_unfinished
-from semiquant_ext.runs.folder import RunFolder
 from tests import chain
 from tests.api.test_fit import POINTS, unreliable
-from tests.fits import fit, starts
+from tests.fits import fit, starts, summary
 
 AUTO = {"b": sq.Spline(smoothing="auto")}
 
@@ -45,7 +43,7 @@ def test_a_time_limit_ends_the_first_fit_and_keeps_its_starts(path, run):
     settings = hanging.objective.evaluator.layout.settings
     problem = sq.load(path, AUTO, simulator=settings.simulator)
     assert not starts(fit(problem, startpoints=POINTS, out=run, max_time=2))
-    assert count_unfinished(RunFolder.open(run)) == len(POINTS)
+    assert summary(run)["n_unfinished"] == len(POINTS)
     kept = (run / "tasks/first_fit/starts/0.json").read_text()
     flag.unlink()
     resumed = sq.resume(run, workers=1, progress=False)
@@ -56,6 +54,7 @@ def test_a_time_limit_ends_the_first_fit_and_keeps_its_starts(path, run):
 @pytest.mark.parametrize("stage", ["polished", "refined"])
 def test_a_start_is_unfinished_until_its_last_stage(path, run, stage):
     fit(path, 1, out=run, refine="gntr")
-    assert count_unfinished(RunFolder.open(run)) == 0
+    assert summary(run)["n_unfinished"] == 0
     (run / "tasks" / stage / "0.json").unlink()
-    assert count_unfinished(RunFolder.open(run)) == 1
+    sq.write_report(run)
+    assert summary(run)["n_unfinished"] == 1

@@ -51,6 +51,38 @@ def test_an_inner_parameter_s_blank_bounds_are_open(tmp_path, hierarchical, scal
     assert best_fit(problem, 1).fval == pytest.approx(expected, abs=1e-4)
 
 
+def test_equal_bounds_fix_a_parameter(tmp_path):
+    def problem(gain, k2):
+        observables, parameters = [chain.observable(formula="gain * B")], [gain, k2, SIGMA]
+        return sq.load(chain.write(tmp_path, chain.measurements(), observables, parameters))
+
+    pinned = problem(chain.marked("gain", "scaling", 1, 2, 2), chain.parameter("k2", 1, 0.3, 0.3))
+    fixed = problem(chain.parameter("gain", 2, estimate=0), chain.parameter("k2", 0.3, estimate=0))
+    assert pinned.objective([0.1]) == fixed.objective([0.1])
+    copy = sq.load(sq.simulate(pinned, tmp_path / "copy", parameters={"k2": 0.5}))
+    assert copy.objective.explain([0.1]).parameters["k2"] == pytest.approx(0.5)
+
+
+def test_the_noise_scale_of_an_unmeasured_observable_is_not_searched(tmp_path):
+    observables = [chain.observable(), chain.observable("a", "A", "unused")]
+    parameters = [SIGMA, chain.marked("unused", "sigma")]
+    assert sq.load(chain.write(tmp_path, chain.measurements(), observables, parameters)).dim == 2
+
+
+@pytest.mark.parametrize(("noise", "n_notes"), [(0, 1), (1e-3, 0)])
+def test_a_noise_scale_on_its_floor_is_told(tmp_path, noise, n_notes):
+    path = chain.spline_problem(tmp_path, chain.measurements(lambda y: 2 * y, noise))
+    objective = sq.load(path).objective
+    notes = objective.explain(objective.nominal).notes
+    assert ["sigma fell to its floor" in note for note in notes] == [True] * n_notes
+
+
+@pytest.mark.parametrize("option", [{"fix": ["k1"]}, {"accuracy": 1e-6}])
+def test_an_option_of_the_wrong_kind_is_refused(tmp_path, option):
+    with pytest.raises(sq.InputError, match=r"as in|such as"):
+        sq.load(chain.spline_problem(tmp_path), **option)
+
+
 def test_each_row_has_its_own_weight(tmp_path):
     sigmas = np.linspace(0.02, 0.5, 24)
     readings = chain.measurements(noiseParameters=sigmas)

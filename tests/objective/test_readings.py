@@ -135,6 +135,12 @@ def test_standards_restore_absolute_units(tmp_path):
     assert found.mappings["b"].invert(chain.saturating(0.4)) == pytest.approx(0.4, rel=0.03)
 
 
+def test_the_reading_of_an_ordinal_standard_is_its_rank(tmp_path):
+    path = chain.write(tmp_path, ranked(), parameters=[SIGMA])
+    problem = sq.load(path, standards={"b": [(0, 0), (2, 7)]})
+    assert list(problem.objective.evaluator.layout.study.measurements.category[-2:]) == [0, 7]
+
+
 def test_one_instrument_reads_two_observables(tmp_path):
     rows = pd.concat([chain.measurements(), chain.measurements(seed=1, name="c")])
     both = chain.write(tmp_path / "2", rows, [chain.observable(), chain.observable("c")], [SIGMA])
