@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, help="data sets (default: each study's own number)")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--workers", type=int)
-    parser.add_argument("--out", type=Path, default=Path("calibration_run"))
+    parser.add_argument("--out", type=Path, default=Path("bench_run/calibration"))
     options = parser.parse_args()
     logging.getLogger("semiquant_ext").setLevel(logging.ERROR)
     with RunFolder.claim(options.out, {"study": "calibration"}) as folder:

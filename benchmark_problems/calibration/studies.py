@@ -123,7 +123,7 @@ def _confusion(records: pd.DataFrame) -> pd.DataFrame:
 STUDIES = {
     "intervals": Study(_intervals(USUAL), _shares(), 200),
     "sparse-intervals": Study(_intervals(SPARSE), _shares(), 200),
-    "bands": Study(_bands, _shares("shape"), 60),
+    "bands": Study(_bands, _shares("shape"), 48),
     "verdicts": Study(_verdicts, _confusion, 200),
-    "misspecified": Study(_misspecified, _shares("dynamics"), 60),
+    "misspecified": Study(_misspecified, _shares("dynamics"), 48),
 }

@@ -15,6 +15,7 @@ from semiquant_ext.search.confidence import confidence_margin, count_converged
 from semiquant_ext.search.given import SAME_OPTIMUM
 from semiquant_ext.search.space import Region
 from semiquant_ext.uncertainty.bend import SHARES, bend_of, heights_of
+from semiquant_ext.uncertainty.probing import noise_of_row
 
 _ENOUGH_CONVERGED = 3
 _NEAR_BOUND = 1e-3  # a share of the bound's own size
@@ -91,12 +92,16 @@ def agreement(fit: BestFit, rows: Ints) -> Agreement:
     unexplained = np.mean((readings - fit.explanation.mean[rows]) ** 2)
     explained = 1 - unexplained / readings.var() if np.ptp(readings) else np.nan
     rms = float(np.sqrt(np.mean(residuals**2)))
+    size = rms
+    if noise_of_row(fit.evaluator.layout, rows[0]).power != 2:
+        # Heavy tails were chosen to excuse outliers, so a quantile judges their size.
+        size = np.quantile(np.abs(residuals), 0.75) / stats.norm.ppf(0.875)
     # Where the noise is estimated the residuals always have its size, but misfit leaves runs.
     means = pd.Series(residuals).groupby([table.experiment[rows], table.time[rows]]).mean()
     neighbours = (means * means.groupby(level=0).shift()).dropna()
     checks = {
         "residuals exceed the noise": (
-            rms > _TAIL_ALLOWANCE * np.sqrt(stats.chi2.ppf(0.999, len(rows)) / len(rows))
+            size > _TAIL_ALLOWANCE * np.sqrt(stats.chi2.ppf(0.999, len(rows)) / len(rows))
         ),
         "residuals run in streaks": (
             neighbours.sum() > 3 * np.sqrt(len(neighbours)) * np.mean(means**2)

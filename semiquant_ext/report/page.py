@@ -16,6 +16,7 @@ import pandas as pd
 import pypesto
 from matplotlib.figure import Figure
 
+from semiquant_ext.mappings.fitted import FittedOrdinal
 from semiquant_ext.objective.explanation import Explanation, monotone_courses
 from semiquant_ext.report import certainty, findings, plots
 from semiquant_ext.report.best import BestFit
@@ -64,7 +65,11 @@ def render_page(
         fit = BestFit(result.problem, best)
         agreements = {name: findings.agreement(fit, r) for name, r in fit.observables.items()}
         estimates = findings.estimates(fit)
-        shapes = {name: findings.shape(mapping) for name, mapping in best.mappings.items()}
+        shapes = {
+            name: findings.shape(mapping)
+            for name, mapping in best.mappings.items()
+            if not isinstance(mapping, FittedOrdinal)
+        }
         has_doubts = bool(
             shapes and monotone_courses(fit.evaluator.at(result.optimize_result[0].x))
         )

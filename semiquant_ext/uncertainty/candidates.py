@@ -170,6 +170,7 @@ def _with_best_shapes(variant: Fit, suspect: Suspect, start: dict[str, float]) -
         trial = values.copy()
         for slots, place in zip(shapes, places, strict=True):
             low, high = variant.region.lower[slots], variant.region.upper[slots]
+            # A knee is a share of the outputs' range. Any other shape spans decades.
             trial[slots] = (
                 low + place * (high - low) if high[0] < 1 else low * (high / low) ** place
             )

@@ -106,4 +106,5 @@ def _drawing(fit: Fit, inner: Ints, support: Support) -> tuple[Evaluator, Transp
     plan = plan_inner(layout, inner.tolist())
     evaluator = fit.space.evaluator.changed(layout=layout, plan=plan, free=None)
     best = evaluator.at(evaluator.scales.from_linear(fit.values[evaluator.outer]))
-    return evaluator, Transport(best, support)
+    with np.errstate(all="ignore"):
+        return evaluator, Transport(best, support)

@@ -69,6 +69,15 @@ def test_a_misfit_and_a_bound_are_pointed_out(tmp_path):
         assert verdict in text
 
 
+@pytest.mark.parametrize(("family", "doubted"), [("normal", True), ("student_t", False)])
+def test_outliers_are_a_misfit_unless_the_noise_allows_them(tmp_path, family, doubted):
+    readings = chain.measurements(lambda y: 10 * y)
+    readings.loc[[3, 17], "measurement"] += 1.0
+    path = chain.write(tmp_path, readings, [chain.observable(formula="10 * B", noise=0.05)])
+    text = report(tmp_path, sq.load(path, noise={"b": family})).text
+    assert ("residuals exceed the noise" in text) == doubted
+
+
 def test_users_text_stays_text(tmp_path):
     readings = chain.measurements().assign(**{text: text for text in HOSTILE})
     path = chain.spline_problem(tmp_path, readings)
