@@ -14,23 +14,37 @@ def parameter_frame(problem: Problem, best: Explanation) -> pd.DataFrame:
     """The user's parameter table with the estimates as nominal values: still valid PEtab."""
     layout: Layout = problem.objective.evaluator.layout
     table = layout.study.files.frame("parameters")
-    estimates = best.parameters | best.inner_parameters
-    values = np.array([estimates[parameter.id] for parameter in layout.study.parameters])
-    # A value on its bound may come back from the log scale a rounding error outside it.
-    bounds = np.array([(p.lower, p.upper) for p in layout.study.parameters]).reshape(-1, 2).T
-    for bound in bounds:
+    stated, estimates = layout.study.parameters, best.parameters | best.inner_parameters
+    # A scale that a mapping has taken over has no estimate, only a neutral value.
+    values = np.array(
+        [
+            p.nominal if p.estimate and not used.estimate else estimates[p.id]
+            for p, used in zip(stated, layout.parameters, strict=False)
+        ]
+    )
+    bounds = np.array([(p.lower, p.upper) for p in stated]).reshape(-1, 2).T
+    for column, bound in zip(("lowerBound", "upperBound"), bounds, strict=True):
+        # A value on its bound may come back from the log scale a rounding error outside it.
         values = np.where(np.isclose(values, bound, rtol=1e-13, atol=0), bound, values)
+        # Other tools take no blank for an open bound.
+        cells = layout.study.files.tables["parameters"][column]
+        table[column] = np.where(cells == "", bound, cells)
     return table.assign(nominalValue=values)
 
 
 def fitted_frame(problem: Problem, best: Explanation) -> pd.DataFrame:
     """The user's measurement table, with what the fit gives for each row."""
     layout: Layout = problem.objective.evaluator.layout
-    table = layout.study.files.frame("measurements").assign(
-        modelOutput=best.signal, simulation=best.mean, sigma=best.sigma, residual=-best.residuals
-    )
-    is_ordinal = np.isfinite(best.categories)
-    return table.assign(fittedCategory=best.categories) if is_ordinal.any() else table
+    columns = {
+        "modelOutput": best.signal,
+        "simulation": best.mean,
+        "sigma": best.sigma,
+        "residual": -best.residuals,
+    }
+    if np.isfinite(best.categories).any():
+        columns["fittedCategory"] = best.categories
+    own = {name: f"{name} (given)" for name in columns}
+    return layout.study.files.frame("measurements").rename(columns=own).assign(**columns)
 
 
 def constraint_frame(best: Explanation) -> pd.DataFrame:

@@ -12,7 +12,7 @@ import semiquant_ext as sq
 from semiquant_ext.examples import locate
 from semiquant_ext.tables.sources import load_files
 from tests import chain
-from tests.fits import fit
+from tests.fits import fit, table
 from tests.tables import problems
 
 
@@ -26,14 +26,27 @@ def test_a_bundled_problem(name):
 
 
 def test_a_run_s_problem_its_best_fit_and_synthetic_readings(path, run, tmp_path):
-    table = path.with_name("measurements.tsv")
-    table.write_text(table.read_text().replace("\t", ";").replace(".", ","), encoding="utf-16")
+    file = path.with_name("measurements.tsv")
+    file.write_text(file.read_text().replace("\t", ";").replace(".", ","), encoding="utf-16")
     fit(sq.load(path, fix={"k2": 0.25}, standards={"b": [(0, 1)]}), 1, out=run)
     assert_valid(run / "problem/problem.yaml")
     assert_valid(sq.simulate(path, tmp_path / "copy", truth=run))
     best = shutil.copytree(run / "problem", tmp_path / "best")
     shutil.copy(run / "parameters.tsv", best)
     assert_valid(best / "problem.yaml")
+
+
+def test_the_best_fit_has_bounds_and_no_neutral_values(tmp_path, run):
+    rows = chain.measurements(measurementType="semiquantitative", sigma=7)
+    parameters = [
+        chain.marked("sigma", "sigma", lower="", upper=""),
+        chain.marked("base", "offset", 0.5, 0.1, 9, "log10"),
+    ]
+    fit(chain.write(tmp_path, rows, [chain.observable(formula="B + base")], parameters), 1, out=run)
+    shutil.copy(run / "parameters.tsv", tmp_path)
+    assert_valid(tmp_path / "problem.yaml")
+    assert table(run, "parameters.tsv")["nominalValue"].iloc[-1] == 0.5
+    assert set(table(run, "fitted_values.tsv")["sigma (given)"]) == {7}
 
 
 def test_version_2(tmp_path):
