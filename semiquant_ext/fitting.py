@@ -12,14 +12,7 @@ from semiquant_ext.objective.smoothing import best_candidates, open_choices, wit
 from semiquant_ext.runs.folder import RunFolder
 from semiquant_ext.runs.tasks import Execution
 from semiquant_ext.search.identity import store_choices, stored_choices
-from semiquant_ext.search.multistart import (
-    POLISHED,
-    REFINED,
-    STARTS,
-    leaders,
-    load_stages,
-    run_stages,
-)
+from semiquant_ext.search.multistart import count_pending, run_stages
 from semiquant_ext.search.results import gather
 from semiquant_ext.search.settings import SearchSettings
 from semiquant_ext.search.space import Region
@@ -30,6 +23,14 @@ logger = logging.getLogger(__name__)
 
 FIRST_FIT_STARTS = 10
 _FIRST_FIT = "first_fit"
+
+
+class AllStartsFailed(SemiquantError):
+    """Its ``result`` holds each start's reason."""
+
+    def __init__(self, message: str, result: pypesto.Result) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,7 @@ class Course:
         limit, part = self.execution.max_time, folder and folder.part(_FIRST_FIT)
         share = 1.0 if part else 0.5
         first = checked(self._search(problem, FIRST_FIT_STARTS, limit and share * limit, part))
-        if not len(first.optimize_result) or (part and _unfinished(part, FIRST_FIT_STARTS)):
+        if not len(first.optimize_result) or (part and count_pending(part, FIRST_FIT_STARTS)):
             return None
         return first.optimize_result.list[0].x
 
@@ -82,26 +83,17 @@ class Course:
 
 def count_unfinished(folder: RunFolder) -> int:
     """The starts that a run lacks, and those whose polish or refinement is still to come."""
-    return _unfinished(folder, folder.asked_for())
-
-
-def _unfinished(folder: RunFolder, count: int) -> int:
-    starts = folder.store(STARTS).load()
-    fitted = {n: o.record for n, o in starts.items() if o.record and "x" in o.record}
-    waiting = set(leaders(fitted)) - folder.store(POLISHED).load().keys()
-    if fitted and not waiting and folder.identity.get("refine"):
-        values = {n: o.record["fval"] for n, o in load_stages(folder).items() if o.record}
-        waiting = {min(fitted, key=values.__getitem__)} - folder.store(REFINED).load().keys()
-    return len(waiting) + len(set(range(count)) - starts.keys())
+    return count_pending(folder, folder.asked_for())
 
 
 def checked(result: pypesto.Result) -> pypesto.Result:
     """The result, unless all of its starts failed."""
     starts = result.optimize_result.list
     if starts and starts[0].x is None:
-        raise SemiquantError(
+        raise AllStartsFailed(
             f"All {len(starts)} starts failed; the first one {starts[0].message}. Check that the "
             "model can be simulated within the parameters' bounds, and that noise formulas and "
-            "log-transformed observables stay positive."
+            "log-transformed observables stay positive.",
+            result,
         )
     return result

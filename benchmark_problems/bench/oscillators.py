@@ -13,6 +13,7 @@ from benchmark_problems.bench.plan import Plan
 from benchmark_problems.bench.rates import tally
 from benchmark_problems.bench.report import Table, rate
 from benchmark_problems.bench.tools import Ours
+from semiquant_ext.fitting import AllStartsFailed
 
 BEST_PUBLISHED = {"elowitz": -65.635, "borghans": -132.008}
 METHODS: dict[str, dict[str, Any]] = {
@@ -37,9 +38,12 @@ class FromUniformPoints(Ours):
         size = self.settings["starts_per_batch"]
         generators = map(np.random.default_rng, range(batch * size, (batch + 1) * size))
         points = [generator.uniform(problem.lb, problem.ub) for generator in generators]
-        return sq.fit(
-            problem, seed=batch, workers=1, startpoints=points, progress=False, **self.options
-        )
+        try:
+            return sq.fit(
+                problem, seed=batch, workers=1, startpoints=points, progress=False, **self.options
+            )
+        except AllStartsFailed as failure:
+            return failure.result
 
 
 def compare(plan: Plan) -> Table:

@@ -68,6 +68,21 @@ def load_stages(folder: RunFolder) -> Outcomes:
     return _through_stages(folder.store(STARTS).load(), lambda stage, _: folder.store(stage).load())
 
 
+def count_pending(folder: RunFolder, count: int) -> int:
+    """Those of ``count`` starts that are missing, and those that wait for a later stage."""
+    starts = folder.store(STARTS).load()
+    pending = set(range(count)) - starts.keys()
+
+    def go_on(stage: str, points: dict[int, Floats]) -> Outcomes:
+        stored = folder.store(stage).load()
+        if stage == POLISHED or folder.identity.get("refine"):
+            pending.update(points.keys() - stored.keys())
+        return stored
+
+    _through_stages(starts, go_on)
+    return len(pending)
+
+
 def _through_stages(
     outcomes: Outcomes, go_on: Callable[[str, dict[int, Floats]], Outcomes]
 ) -> Outcomes:

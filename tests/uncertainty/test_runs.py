@@ -1,5 +1,6 @@
 """The analyses of a run folder, from the command line: kept, resumed, outdated and shown."""
 
+import os
 import shutil
 
 import numpy as np
@@ -158,7 +159,9 @@ def test_hidden_states_are_predicted_in_a_new_condition():
 
 def test_the_page_works_offline_in_a_browser(analysed, tmp_path):
     browser_path = shutil.which("chromium")
-    assert browser_path, "This test needs Chromium: apt-get install chromium"
+    if not browser_path and not os.environ.get("CI"):
+        pytest.skip("This test needs Chromium.")
+    assert browser_path
     address, requests, errors = (
         shutil.copy(analysed / "report.html", tmp_path / "alone.html").as_uri(),
         [],
