@@ -105,7 +105,7 @@ def synthesise(design: Study, mappings: Mapping[str, FittedMapping], seed: int) 
 def _plain_layout(design: Study) -> Layout:
     """With no row censored. A layout needs readings, but no prediction depends on them."""
     rows = design.measurements
-    nothing, readings = np.full(len(rows.time), np.nan), 1.0 + np.arange(len(rows.time))
+    nothing, readings = np.full(len(rows.time), np.nan), np.cumsum(np.ones(len(rows.time)))
     plain = replace(rows, reading=readings, lower=nothing, upper=nothing)
     study = replace(design, measurements=plain)
     return lay_out(study, read_settings(study))

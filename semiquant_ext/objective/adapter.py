@@ -29,7 +29,7 @@ class InnerParameters:
         self._scales = ScaleMap(parameter.scale for parameter in self._parameters)
         self.inner_calculators: list[Any] = []
         self.semiquant_observable_ids = [curve.label for curve in splines]
-        scaled = np.isin(layout.likelihood.signal.arguments, self._slots).any(axis=0)
+        scaled = np.isin(layout.likelihood.signal.arguments, self._slots).sum(axis=0) > 0
         for curve in layout.likelihood.curves:
             scaled[curve.rows] = not inner.isdisjoint(curve.slots.tolist())
         relative = {

@@ -249,4 +249,4 @@ def _pull(space: Space) -> Pull:
     """Towards the middle of the start points, for logarithms: their plateaus lie at both ends."""
     columns = space.evaluator.columns
     centre = space.sampler.draw(np.full((1, len(columns)), 0.5))[0, columns]
-    return Pull(centre, _PULL_WEIGHT * space.logarithmic)
+    return Pull(centre, np.where(space.logarithmic, _PULL_WEIGHT, 0.0))

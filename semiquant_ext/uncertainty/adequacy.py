@@ -26,7 +26,7 @@ def lack_of_fit(fit: Fit, rows: Ints, leverages: Floats) -> float:
     means = np.bincount(cell.ravel(), residuals) / counts
     scatter = ((residuals - means[cell.ravel()]) ** 2).sum()
     freedom = len(counts) - leverages[rows].sum()
-    return _p_value(counts @ means**2, freedom, scatter, len(rows) - len(counts))
+    return _p_value(float(counts @ means**2), freedom, scatter, len(rows) - len(counts))
 
 
 def agreement(fit: Fit, rows: Ints) -> float:

@@ -98,7 +98,7 @@ class Density:
         if not np.isfinite(density):
             return -np.inf, self._nothing
         ends = [end for placed in evaluation.placements for end in (placed.bottom, placed.top)]
-        return density, np.concatenate([[objective], workspace[: len(values)], ends])
+        return float(density), np.concatenate([[objective], workspace[: len(values)], ends])
 
 
 def _drawing(fit: Fit, inner: Ints, support: Support) -> tuple[Evaluator, Transport]:

@@ -22,11 +22,11 @@ class Mixture:
 
     @cached_property
     def roots(self) -> Floats:
-        return np.linalg.cholesky(self.covariances)
+        return np.linalg.cholesky(self.covariances).astype(float)
 
     @cached_property
     def _inverse_roots(self) -> Floats:
-        return np.linalg.inv(self.roots)
+        return np.linalg.inv(self.roots).astype(float)
 
     @cached_property
     def _log_heights(self) -> Floats:
