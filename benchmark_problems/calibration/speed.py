@@ -6,7 +6,6 @@ pyPESTO gets a CPU budget for each job, so its time for all profiles may be a lo
 
 import argparse
 import logging
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from typing import Any, TypeVar
 
 import fides
 import numpy as np
+import psutil
 import pypesto
 import pypesto.optimize
 import pypesto.profile
@@ -36,10 +36,15 @@ class _Spent(BaseException):
 
 
 def _timed(job: Callable[[], Found]) -> tuple[Found, float]:
-    """With the CPU time of the workers."""
-    began = sum(os.times()[:4])
+    began = _cpu_seconds()
     found = job()
-    return found, sum(os.times()[:4]) - began
+    return found, _cpu_seconds() - began
+
+
+def _cpu_seconds() -> float:
+    """With the workers', also of those that are kept alive for the next run."""
+    own = psutil.Process()
+    return sum(sum(process.cpu_times()[:4]) for process in (own, *own.children(recursive=True)))
 
 
 def _stock_profiles(problem: pypesto.Problem, result: pypesto.Result, budget: float) -> int:
