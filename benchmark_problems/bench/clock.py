@@ -1,10 +1,17 @@
 """CPU time."""
 
-import os
 import time
+from contextlib import suppress
+
+import psutil
 
 
 def cpu_seconds() -> float:
-    """Used so far by this process, its threads and the children that have ended."""
-    times = os.times()
-    return time.process_time() + times.children_user + times.children_system
+    """Used so far by this process and its workers, also those that are kept for the next run."""
+    own = psutil.Process()
+    times = own.cpu_times()
+    total = time.process_time() + times.children_user + times.children_system
+    for worker in own.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(worker.cpu_times()[:4])
+    return total

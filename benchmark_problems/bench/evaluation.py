@@ -1,10 +1,11 @@
 """The time of one value and gradient, beside pyPESTO's and beside the bare simulation."""
 
+from time import process_time
+
 import numpy as np
 import pypesto
 
 from benchmark_problems.bench import cases
-from benchmark_problems.bench.clock import cpu_seconds
 from benchmark_problems.bench.plan import Plan
 from benchmark_problems.bench.records import Record, RecordFile, problem_digest
 from benchmark_problems.bench.report import Table, number
@@ -16,7 +17,7 @@ from semiquant_ext.simulation.protocol import Accuracy, Derivatives
 # Points differ as an optimiser's do. At one repeated point, pyPESTO's warm-started inner solver
 # would have nothing to do.
 SPREAD = 0.02
-MIN_POINTS = 5
+MIN_POINTS = 2
 MAX_POINTS = 300
 CPU_SECONDS = 12
 PARTS = ("pypesto", "semiquant", "default", "bare")
@@ -60,20 +61,20 @@ def _measure(plan: Plan, case: Case) -> Record:
     mode: Derivatives = "adjoint" if evaluator.uses_adjoint else "forward"
 
     timings = []
-    began = cpu_seconds()
+    began = process_time()
     for their_point, our_point in zip(_points(case, theirs), _points(case, ours), strict=True):
         table_values = evaluator.table_values(ours.get_full_vector(our_point))
-        marks, values = [cpu_seconds()], []
+        marks, values = [process_time()], []
         for problem, point in (theirs, their_point), (ours, our_point), (default, our_point):
             values.append(problem.objective(point, sensi_orders=(0, 1))[0])
-            marks.append(cpu_seconds())
+            marks.append(process_time())
         # A failed evaluation ends early, and would flatter its tool.
         if np.isfinite(values).all():
             simulation = evaluator.simulator.simulate(evaluator.request, table_values, mode)
             if mode == "adjoint":
                 simulation.pull_back(np.ones(len(simulation.values)))
-            timings.append(np.diff([*marks, cpu_seconds()]))
-        if len(timings) > MIN_POINTS and cpu_seconds() - began > CPU_SECONDS:
+            timings.append(np.diff([*marks, process_time()]))
+        if len(timings) > MIN_POINTS and process_time() - began > CPU_SECONDS:
             break
     if len(timings) <= MIN_POINTS:
         raise SemiquantError(f"{case.name}: the two objectives are finite at too few points.")

@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 
 import fides
 import numpy as np
-import psutil
 import pypesto
 import pypesto.optimize
 import pypesto.profile
@@ -22,6 +21,7 @@ import pypesto.sample
 from arviz_stats.base import array_stats
 
 import semiquant_ext as sq
+from benchmark_problems.bench.clock import cpu_seconds
 from benchmark_problems.bench.tools import Case, Stock
 from benchmark_problems.calibration.studies import QUIET
 from semiquant_ext.arrays import Floats
@@ -36,15 +36,9 @@ class _Spent(BaseException):
 
 
 def _timed(job: Callable[[], Found]) -> tuple[Found, float]:
-    began = _cpu_seconds()
+    began = cpu_seconds()
     found = job()
-    return found, _cpu_seconds() - began
-
-
-def _cpu_seconds() -> float:
-    """With the workers', also of those that are kept alive for the next run."""
-    own = psutil.Process()
-    return sum(sum(process.cpu_times()[:4]) for process in (own, *own.children(recursive=True)))
+    return found, cpu_seconds() - began
 
 
 def _stock_profiles(problem: pypesto.Problem, result: pypesto.Result, budget: float) -> int:
