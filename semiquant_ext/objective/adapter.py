@@ -1,5 +1,6 @@
 """The objective as pyPESTO calls it."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -155,6 +156,9 @@ class Objective(ObjectiveBase):
         except EvaluationError:
             return self._failure(len(x), sensi_orders, mode)
         return result | self.calculator.results(point) if return_dict else result
+
+    # pyPESTO inspects this method at each call, which is a fifth of the work beyond the simulation.
+    call_unprocessed.__signature__ = inspect.signature(call_unprocessed)  # type: ignore[attr-defined]
 
     def _residuals(self, x: Floats, sensi_orders: tuple[int, ...]) -> dict[str, Any]:
         point = self.evaluator.at(x, 2 * (1 in sensi_orders))
