@@ -91,8 +91,11 @@ def test_arm_finishes_its_last_batch_and_resumes(tool, tmp_path):
     first = arm.Arm(tmp_path, tool, case)
     first.run(minutes=1, enough=10)
     assert tally(first.records.read()) == Tally(converged=1, starts=3, cpu_seconds=75, best=0)
-    arm.Arm(tmp_path, tool, case).run(minutes=60, enough=2)
+    arm.Arm(tmp_path, tool, case).run(minutes=10, enough=2)
     assert tool.batches == [0, 1, 2, 3, 4, 5]
+    # Enough have converged, but a tenth of this budget is 360 seconds, and a batch takes 25.
+    arm.Arm(tmp_path, tool, case).run(minutes=60, enough=2)
+    assert tool.batches == list(range(15))
 
 
 def test_records_belong_to_their_files_options_and_settings(tool, tmp_path):
