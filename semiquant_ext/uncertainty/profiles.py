@@ -99,8 +99,11 @@ class Profiler:
         return fisher.threshold(self.level, slot)
 
     @cached_property
-    def _loose(self) -> tuple[Fit, Fisher] | bool:
-        """Or else the answer for all parameters: no readings are left, or nothing can loosen."""
+    def _loose(self) -> tuple[Fit, Fisher] | bool | None:
+        """Or else the answer for all parameters: no readings are left, or nothing can loosen.
+
+        None if the looser problem cannot be fitted.
+        """
         if not self.fit.is_coefficient.any():
             return False
         if (fit := loosened(self.fit)) is None:
@@ -108,19 +111,21 @@ class Profiler:
         try:
             fit = fit.refitted()
         except EvaluationError:
-            return False
+            return None
         return fit, Fisher(fit, fit.reported)
 
-    def _opens(self, slot: int, sign: int) -> bool:
+    def _opens(self, slot: int, sign: int) -> bool | None:
+        """None if the walk with looser splines cannot be finished."""
         layout = self.fit.layout
         if not layout.simulated[slot]:
             return False
-        if isinstance(self._loose, bool):
+        if not isinstance(self._loose, tuple):
             return self._loose and layout.parameters[slot].prior is None
         fit, fisher = self._loose
         threshold = self._threshold(fisher, slot)
         trace = Trace(fit, slot, sign, threshold, fisher.errors[slot], rough=True)
-        return trace.run(self.max_points, stops_if_better=False)["reason"] == BOUND
+        reason = trace.run(self.max_points, stops_if_better=False)["reason"]
+        return {BOUND: True, THRESHOLD: False}.get(reason)
 
 
 def find_profiles(
@@ -199,6 +204,8 @@ def _row(fit: Fit, slot: int, sides: list[Record]) -> tuple[Any, ...]:
     reasons = [side["reason"] for side in sides]
     opened = [name for name, side in zip(("below", "above"), sides, strict=True) if side["opens"]]
     flag = f"opens {' and '.join(opened)} when the splines are loosened" if opened else ""
+    if not flag and any(side["opens"] is None for side in sides):
+        flag = "not checked with looser splines"
     verdict = IDENTIFIABLE if reasons == [THRESHOLD] * 2 and not opened else PRACTICALLY
     if _is_flat(fit, slot, sides):
         verdict = STRUCTURALLY

@@ -65,7 +65,9 @@ class Trace:
         self._floor, self._goal = fit.point.value, math.sqrt(2 * threshold)
         self._stride = self._goal / (1.4 if rough else 3.9)
         width = fit.region.upper[slot] - fit.region.lower[slot]
-        size = 1.0 if self._logarithmic else min(width, abs(self._origin) or error or 1.0)
+        # An estimate that is zero but for rounding says nothing about the parameter's size.
+        own = 0.0 if abs(self._origin) < 1e-3 * min(error, 1.0) else abs(self._origin)
+        size = 1.0 if self._logarithmic else min(width, own or error or 1.0)
         size = size if math.isfinite(size) else 1.0
         self._longest = (2.0 if rough else 1.0) if self._logarithmic else width / 5
         self._first = min(self._stride * error if error > 0 else math.inf, size / 4)

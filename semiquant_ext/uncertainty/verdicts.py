@@ -35,7 +35,7 @@ CENSORED, NONLINEAR, UNDECIDED = "censored", "nonlinear", "undecided"
 # The bootstrap has 49 replicates, and a line is rejected if at most one gains as much. It ends
 # after the first 14 if two of those do (Besag and Clifford, 1991).
 _FIRST_BATCHES, _BATCHES = 2, 7
-BENT_BELOW = 0.04
+BENT_BELOW = 0.05
 _SIGNIFICANT = 0.01
 _LARGE_BEND = 0.1  # a share of the rise
 # Models within this much AICc of each other fit as well as each other.

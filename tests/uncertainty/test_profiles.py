@@ -3,6 +3,9 @@ import pytest
 from scipy import optimize, stats
 
 import semiquant_ext as sq
+from semiquant_ext.objective.evaluator import EvaluationError
+from semiquant_ext.runs.records import Outcome
+from semiquant_ext.uncertainty import profiles
 from tests import chain
 from tests.fits import fit, summary, table
 from tests.uncertainty.problems import (
@@ -176,3 +179,31 @@ def test_joint_and_hierarchical_fits_have_the_same_profiles(tmp_path):
     problems = (sq.load(path, hierarchical=h, fix={"k1": chain.K1}) for h in (True, False))
     first, second = (sq.profile(fit(problem, 3), **QUIET).table for problem in problems)
     np.testing.assert_allclose(first[["lower", "upper"]], second[["lower", "upper"]], rtol=5e-3)
+
+
+def test_an_estimate_that_is_zero_but_for_rounding_gets_its_interval(tmp_path):
+    readings = chain.measurements(lambda y: y, noise=0.0)
+    parameters = [FIXED_K1, FIXED_K2, chain.parameter("background", 0.0, -10, 10, "lin")]
+    observables = [chain.observable(formula="B + background", noise=0.05)]
+    result = fit(chain.write(tmp_path, readings, observables, parameters), 1)
+    found = row(sq.profile(result, **QUIET), "background")
+    reach = stats.norm.ppf(0.975) * 0.05 / np.sqrt(len(readings))
+    assert found.verdict == "identifiable"
+    assert_ends(found, -reach, reach)
+
+
+def in_process(job, keys, *_):
+    for key in keys:
+        yield key, Outcome(job(key), None, 0.0)
+
+
+def test_a_failed_check_with_looser_splines_is_flagged(tmp_path, monkeypatch):
+    class Unfittable:
+        def refitted(self):
+            raise EvaluationError("the integration failed")
+
+    monkeypatch.setattr(profiles, "loosened", lambda _: Unfittable())
+    result = fit(chain.spline_problem(tmp_path), 4)
+    # In this process, since a worker that is not forked would not see the patch.
+    monkeypatch.setattr("semiquant_ext.runs.tasks._finishing", in_process)
+    assert "not checked with looser splines" in row(sq.profile(result, **QUIET), "k1").flag
