@@ -7,20 +7,18 @@ import numpy as np
 
 from semiquant_ext.arrays import Floats
 from semiquant_ext.objective.evaluator import EvaluationError
-from semiquant_ext.search.descent import Descent, Patience
-from semiquant_ext.search.optimizers import Task, finish_roughly_found
+from semiquant_ext.search.optimizers import Task, brief_descent, finish_roughly_found
 from semiquant_ext.search.space import Space
 from semiquant_ext.search.walk import Effort, Landing, Limits, attempt
 
 _SHARES = (0.4, 0.55, 0.75)
-_PATIENCE = Patience(4, 0.5)
 
 
 def lengthen(
     space: Space, ends: Iterable[float], position: Floats, limits: Limits, effort: Effort
 ) -> Floats:
     """Descend on the readings up to each of these times in turn."""
-    descent = Descent(Limits(1e-3, limits.max_iterations), _PATIENCE)
+    descent = brief_descent(limits)
     for end in ends:
         if early := space.until(end):
             with suppress(EvaluationError):

@@ -56,7 +56,6 @@ Optimizer = Callable[[Task], Landing]
 # Along a flat valley a descent gains a little for thousands of steps. It has reached the optimum
 # when so many of them gain less than so many tolerances.
 _WINDOW, _CRAWL = 5, 200.0
-_BRIEFLY = Patience(4, 0.5)
 
 
 def trust_region(curvature: Curvature) -> Optimizer:
@@ -82,10 +81,15 @@ def trust_region(curvature: Curvature) -> Optimizer:
     return descend
 
 
+def brief_descent(limits: Limits) -> Descent:
+    """For a stage that only has to come near an optimum."""
+    return Descent(Limits(1e-3, limits.max_iterations), Patience(4, 0.5))
+
+
 def finish_roughly_found(task: Task, candidates: list[Point]) -> Landing:
     """Descend briefly from points of the rough space, then fully from the best, or the start."""
     rough, fine = task.spaces.rough, task.spaces.fine
-    descent, best = Descent(Limits(1e-3, task.limits.max_iterations), _BRIEFLY), task.start
+    descent, best = brief_descent(task.limits), task.start
     for candidate in {id(point): point for point in candidates}.values():
         with suppress(EvaluationError):
             landing = descent(rough, candidate, task.effort)
