@@ -17,6 +17,7 @@ from .authoring.draft import init as init
 from .errors import InputError as InputError
 from .errors import SemiquantError as SemiquantError
 from .examples import write_example as write_example
+from .fitting import AllStartsFailed as AllStartsFailed
 from .importer import PetabImporter as PetabImporter
 from .mappings.affine import Affine as Affine
 from .mappings.base import Basis as Basis
