@@ -7,7 +7,7 @@ READY := $(VENV)/.installed
 SUITE ?= ../shared/data/petab_test_suite
 COLLECTION ?= ../shared/data/collection
 
-.PHONY: install demo test lint conformance bench
+.PHONY: install demo test lint conformance bench timings
 
 install: $(READY)
 
@@ -34,3 +34,6 @@ conformance: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmark_problems.bench --out bench_run --collection "$(COLLECTION)" $(ARGS)
+
+timings: $(READY)
+	$(BIN)/python -m benchmark_problems.timings --out bench_run/timings --collection "$(COLLECTION)" $(ARGS)

@@ -82,10 +82,15 @@ def generate(
 
     folder.mkdir(parents=True, exist_ok=True)
     truth.write(folder)
+    (folder / "README.md").write_text(_readme(name, definition, truth, kind), encoding="utf-8")
+    return write_problem(folder, definition.sbml, tables)
+
+
+def write_problem(folder: Path, sbml: str, tables: Mapping[str, pd.DataFrame]) -> Path:
+    """Write PEtab v1 files from tables named in the singular, and return the YAML file."""
     for title, table in tables.items():
         table.to_csv(folder / f"{title}s.tsv", sep="\t", index=False)
-    (folder / "model.xml").write_text(definition.sbml, encoding="utf-8")
-    (folder / "README.md").write_text(_readme(name, definition, truth, kind), encoding="utf-8")
+    (folder / "model.xml").write_text(sbml, encoding="utf-8")
     files = {f"{kind}_files": [f"{kind}s.tsv"] for kind in tables if kind != "parameter"}
     index = {
         "format_version": 1,

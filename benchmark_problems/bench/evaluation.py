@@ -62,7 +62,8 @@ def _measure(plan: Plan, case: Case) -> Record:
 
     timings = []
     began = process_time()
-    for their_point, our_point in zip(_points(case, theirs), _points(case, ours), strict=True):
+    points = (points_near(nominal_point(case, problem), problem) for problem in (theirs, ours))
+    for their_point, our_point in zip(*points, strict=True):
         table_values = evaluator.table_values(ours.get_full_vector(our_point))
         marks, values = [process_time()], []
         for problem, point in (theirs, their_point), (ours, our_point), (default, our_point):
@@ -85,13 +86,13 @@ def _measure(plan: Plan, case: Case) -> Record:
     return figures | {"sensitivities": mode, "points": len(timings) - 1}
 
 
-def _points(case: Case, problem: pypesto.Problem) -> Floats:
-    """Points near the nominal one. A parameter's steps depend on its id, and not on the tool."""
+def points_near(centre: Floats, problem: pypesto.Problem, spread: float = SPREAD) -> Floats:
+    """A parameter's steps depend on its id, and not on the tool."""
     steps = [
-        np.random.default_rng(list(problem.x_names[i].encode())).normal(0, SPREAD, MAX_POINTS)
+        np.random.default_rng(list(problem.x_names[i].encode())).normal(0, spread, MAX_POINTS)
         for i in problem.x_free_indices
     ]
-    return np.clip(nominal_point(case, problem) + np.transpose(steps), problem.lb, problem.ub)
+    return np.clip(centre + np.transpose(steps), problem.lb, problem.ub)
 
 
 def _set_accuracy(problem: pypesto.Problem, accuracy: Accuracy) -> None:

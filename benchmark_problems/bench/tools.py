@@ -64,7 +64,7 @@ class Stock:
             library_versions(),
             tables.model.to_sbml_str(),
             tables.observable_df.to_csv(),
-            tables.condition_df.to_csv(),
+            tables.condition_df.dtypes.to_csv(),
             [id_ for id_ in tables.x_free_ids if tables.model.has_entity_with_id(id_)],
         )
         importer = pypesto.petab.PetabImporter(

@@ -1,0 +1,1 @@
+"""The CPU time of every feature, on a small and a large input, beside pyPESTO's."""

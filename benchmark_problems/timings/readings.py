@@ -1,0 +1,123 @@
+"""A value with its gradient, for each kind of mapping, noise and reading."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+import semiquant_ext as sq
+from benchmark_problems.timings.cascade import Design
+from benchmark_problems.timings.row import HOOK, PYTHON, Inputs, Job, Row
+from benchmark_problems.timings.workshop import (
+    COLLECTION,
+    Loader,
+    Pair,
+    Source,
+    Workshop,
+    by_conditions,
+    by_gels,
+    by_rows,
+)
+from semiquant_ext.errors import SemiquantError
+
+ROWS, GELS = (500, 10_000), (15, 300)
+FEW_ROWS = (100, 2_000)
+"""Where pyPESTO has to load them."""
+MAPPINGS = {
+    "spline": sq.Spline(),
+    "spline of either direction": sq.Spline(direction="auto"),
+    "concave spline over a logarithm": sq.Spline(curvature="concave", logarithmic=True),
+    "affine": sq.Affine(),
+    "hill": sq.Hill(),
+    "power": sq.Power(),
+    "logarithm": sq.Logarithm(),
+    "fret": sq.Fret(),
+    "beta_cdf": sq.BetaCdf(),
+    "formula": sq.Formula("a + b * y / (half + y)", ["a", "b"]),
+}
+NOISES = {
+    "normal": sq.Normal(),
+    "laplace": sq.Laplace(),
+    "student_t": sq.StudentT(),
+    "log10 normal": sq.Normal(transformation="log10"),
+    "log10 laplace": sq.Laplace(transformation="log10"),
+    "log10 student_t": sq.StudentT(transformation="log10"),
+    "counts": sq.NegativeBinomial(),
+    "counts by median": sq.NegativeBinomial("median"),
+}
+TRANSFORMS = ("initial", "peak", "zscore", "unit", "floor", "incident")
+# Each with a problem that pyPESTO takes too.
+SHARED = {
+    "known noise": by_rows(*FEW_ROWS, "known"),
+    "outer normal noise": by_rows(*FEW_ROWS, "normal"),
+    "outer laplace noise": by_rows(*FEW_ROWS, "laplace"),
+    "outer log10 noise": by_rows(*FEW_ROWS, "logged"),
+    "censored": by_rows(*FEW_ROWS, "known", censored=True),
+    "ordinal": by_rows(40, 200, "ordinal"),
+    "the paper's spline": by_rows(*FEW_ROWS),
+    "scale and offset": by_rows(*FEW_ROWS, "relative"),
+    "scales and offsets": by_conditions(5, 100),
+    # Each species brings a parameter, and the sensitivities are one for each pair of the two.
+    "larger model": Pair(
+        Inputs(2 * 3, 30 * 31, "sensitivities"), lambda n: Design(100, "known", species=int(n**0.5))
+    ),
+    "real data": COLLECTION,
+}
+
+
+def rows(shop: Workshop) -> Iterator[Row]:
+    def ours(pair: Pair, name: str, orders: tuple[int, ...] = (0, 1), **options: Any) -> Row:
+        evaluate = partial(_evaluate, shop, partial(shop.load, **options), orders)
+        return pair.row(f"gradient: {name}", PYTHON, evaluate)
+
+    def both(pair: Pair, feature: str, orders: tuple[int, ...]) -> Row:
+        tools = (partial(_evaluate, shop, load, orders) for load in (shop.hook, shop.stock))
+        return pair.row(feature, HOOK, next(tools), next(tools))
+
+    for name, pair in SHARED.items():
+        yield both(pair, f"gradient: {name}", (0, 1))
+    for pair in SHARED["known noise"], COLLECTION:
+        yield both(pair, "value", (0,))
+        yield both(pair, "Fisher matrix", (0, 1, 2))
+    plain = by_rows(*ROWS)
+    for name, mapping in MAPPINGS.items():
+        yield ours(plain, name, mappings={"normal": mapping})
+    for name, noise in NOISES.items():
+        family = {"noise": {"normal": noise}}
+        if name != "normal":
+            yield ours(by_rows(*ROWS, counts=noise.counts), f"spline, {name}", **family)
+        censored = by_rows(*ROWS, counts=noise.counts, censored=True)
+        yield ours(censored, f"spline, {name}, censored", **family)
+        per_gel = {"normal": sq.Spline(per="gel")}
+        gels = by_gels(*GELS, counts=noise.counts)
+        yield ours(gels, f"splines, {name}", (0, 1, 2), mappings=per_gel, **family)
+    yield ours(by_rows(*ROWS, "ordinal"), "ordinal")
+    yield ours(by_conditions(*GELS), "scales and offsets", (0, 1, 2))
+    yield ours(plain, "spline, barrier solver", inner_solver="barrier")
+    yield ours(plain, "spline, joint", hierarchical=False)
+    yield ours(by_rows(100, 2_000), "spline, adjoint", sensitivities="adjoint")
+    series = Pair(Inputs(15, 300, "series"), lambda n: Design(10 * n, conditions=n))
+    for name in TRANSFORMS:
+        yield ours(series, f"transform {name}", transforms={"normal": name})
+
+    def constrained(design: Design) -> Job:
+        lines = [f"c{i}.S1 < 0.5 always" for i in range(design.conditions)]
+        return _evaluate(shop, partial(shop.load, constraints=lines), (0, 1), design)
+
+    yield series.row("gradient: constraints", PYTHON, constrained)
+
+
+def _evaluate(shop: Workshop, load: Loader, orders: tuple[int, ...], source: Source) -> Job:
+    """At a new point each time, as in a search."""
+    problem = load(source)
+    points = cycle(shop.points(source, problem))
+
+    def job() -> None:
+        found = problem.objective(next(points), orders, return_dict=True)
+        # A failed evaluation ends early, and would flatter its tool.
+        if not np.isfinite(found["fval"]):
+            raise SemiquantError(f"The objective of {source} is not finite near its nominal point.")
+
+    return job
