@@ -1,0 +1,76 @@
+"""Run the studies. Any option that is not listed here goes to Snakemake, such as --dry-run."""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from benchmark_problems.studies.planning import make_plan
+from benchmark_problems.studies.settings import DEFAULT_FILE, Size, read_settings
+from semiquant_ext import InputError
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        "python -m benchmark_problems.studies", description=__doc__, allow_abbrev=False
+    )
+    parser.add_argument("--size", default="smoke", help="a size of the configuration (smoke)")
+    parser.add_argument("--settings", type=Path, default=DEFAULT_FILE, help="the configuration")
+    parser.add_argument("--out", type=Path, default=Path("studies_run"), help="gets each size")
+    parser.add_argument("--collection", type=Path, help="the folder Benchmark-Models")
+    parser.add_argument("--only", nargs="+", choices=list(Size.model_fields), help="these studies")
+    parser.add_argument("--cores", default="all", help="jobs at a time (all)")
+    options, further = parser.parse_known_args(arguments)
+    try:
+        return _run(options, further)
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+
+
+def _run(options: argparse.Namespace, further: list[str]) -> int:
+    size, own = read_settings(options.settings, options.size)
+    if options.only:
+        size = Size(**{study: getattr(size, study) for study in options.only})
+    plan = make_plan(size, own, options.collection)
+    if not plan.jobs:
+        print("There is no study to run.", file=sys.stderr)
+        return 0
+    folder = options.out / options.size
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Snakemake's own lock outlives a kill, and would refuse the command that goes on.
+        lock = FileLock(folder / "lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another command is at work in {folder}. Wait for it to end.") from None
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written: {error.strerror}. Change --out.") from None
+    with lock:
+        (folder / "plan.json").write_text(
+            json.dumps({"jobs": plan.jobs, "generated": plan.generated}, indent=1)
+        )
+        command = [
+            *(
+                sys.executable,
+                "-m",
+                "snakemake",
+                "--snakefile",
+                Path(__file__).with_name("Snakefile"),
+            ),
+            *("--directory", folder, "--cores", options.cores),
+            *("--nolock", "--rerun-incomplete", "--keep-going", "--show-failed-logs"),
+        ]
+        status = subprocess.call([*map(str, command), *further])
+    if status == 0 and (folder / "results").exists():
+        print(f"The figures and tables are in {folder / 'results'}.")
+    return status
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit("Interrupted. The same command goes on from here.")

@@ -1,0 +1,62 @@
+# What each size of `make studies` runs. docs/studies.md describes every setting.
+
+# Your own PEtab problems, by a name of your choice. A path is relative to this file. Then list the
+# name under `efficiency` or `readings` of a size, beside the bundled ones.
+problems:
+#  mine: /home/me/blots/problem.yaml
+
+sizes:
+  smoke:
+    fret: {data_sets: 2, starts: 10}
+    bands: {starts: 10, draws: 50, chains: 2, inner: [drawn]}
+    efficiency:
+      m1: {hierarchical: 3, joint: 3, powell: 2, barrier: 2, pypesto: 2, default: 3}
+      m2: {hierarchical: 3, joint: 3, powell: 2, barrier: 2, default: 3}
+      m3: {hierarchical: 1, joint: 1}
+      m4: {hierarchical: 1}
+    inference:
+      m1: {data_sets: 1, starts: 2, subsets: 1}
+      m2: {data_sets: 2, starts: 2}
+    readings:
+      boehm: {starts: 0, verdict: true}
+      elowitz: {starts: 0}
+
+  small:
+    fret: {data_sets: 10, starts: 20}
+    bands: {starts: 40, draws: 750, chains: 3}
+    efficiency:
+      m1: {hierarchical: 75, joint: 75, powell: 20, barrier: 20, pypesto: 20, default: 25}
+      m2: {hierarchical: 25, joint: 25, powell: 10, barrier: 25, pypesto: 10, default: 25}
+      m3: {hierarchical: 10, joint: 10, powell: 3, barrier: 10, pypesto: 5, default: 25}
+      m4: {hierarchical: 6, joint: 6, powell: 1, barrier: 2, pypesto: 2, default: 15}
+    inference:
+      m1: {data_sets: 6, starts: 6, subsets: 1}
+      m2: {data_sets: 10, starts: 5}
+      m3: {data_sets: 2, starts: 15}
+      m4: {data_sets: 3, starts: 8, subsets: 1, unknown: [2, 5, 8]}
+    readings:
+      boehm: {starts: 10, verdict: true}
+      elowitz: {starts: 15, verdict: true}
+      fiedler: {starts: 0, verdict: true}
+      raia: {starts: 0}
+
+  paper:
+    fret: {data_sets: 10, starts: 1000}
+    # A draw is six steps, so this is the paper's 100,000.
+    bands: {starts: 1000, draws: 4200}
+    efficiency:
+      m1: &all_methods
+        {hierarchical: 1000, joint: 1000, powell: 1000, barrier: 1000, pypesto: 1000, default: 1000}
+      m2: *all_methods
+      m3: *all_methods
+      m4: *all_methods
+    inference:
+      m1: {data_sets: 10, starts: 1000, jobs: 10}
+      m2: {data_sets: 10, starts: 1000}
+      m3: {data_sets: 10, starts: 1000, jobs: 10}
+      m4: {data_sets: 1, starts: 1000, jobs: 200}
+    readings:
+      boehm: &thorough {starts: 1000, verdict: true}
+      elowitz: *thorough
+      fiedler: *thorough
+      raia: *thorough

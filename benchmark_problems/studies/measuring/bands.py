@@ -1,0 +1,34 @@
+"""Figure 4 of Dorešić et al.: credible bands of M1's mappings, the paper's way and in full."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+import semiquant_ext as sq
+from benchmark_problems.bench.records import Record
+from benchmark_problems.studies.measuring.methods import QUIETLY
+from benchmark_problems.studies.sources import Source
+from benchmark_problems.truth import read_truth
+
+
+def measure(
+    source: Source, starts: int, draws: int, chains: int, inner: list[str]
+) -> Iterator[Record]:
+    run, truth = source.run_folder("bands", starts), read_truth(source.yaml().parent)
+    readings = source.measurements().groupby("observableId")["measurement"]
+    sq.fit(source.yaml(), starts, out=run, **QUIETLY)
+    for treatment in inner:
+        posterior = sq.sample(run, draws, chains, inner=treatment, **QUIETLY)
+        for observable, band in posterior.bands.groupby("observableId", sort=False):
+            outputs, mapping = truth.outputs[observable], truth.mappings[observable]
+            grid = np.linspace(min(outputs), max(outputs), len(band))
+            yield {
+                "observable": observable,
+                "inner": treatment,
+                "band": band.drop(columns="observableId").to_dict("list"),
+                "true_readings": mapping(band["modelOutput"]).tolist(),
+                "truth": [grid.tolist(), mapping(grid).tolist()],
+                "data": [outputs, readings.get_group(observable).tolist()],
+                "r_hat": posterior.table["rHat"].max(),
+                "effective_draws": posterior.table["essBulk"].min(),
+            }

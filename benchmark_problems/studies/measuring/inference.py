@@ -1,0 +1,60 @@
+"""Figure 6 of Dorešić et al.: the parameters' errors, as more and more mappings are unknown.
+
+An observable with a known mapping is quantitative: its instrument is a given straight line.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+import petab.v1 as petab
+import pypesto
+
+import semiquant_ext as sq
+from benchmark_problems.bench.records import Record
+from benchmark_problems.studies.measuring.methods import QUIETLY, interval_decades
+from benchmark_problems.studies.sources import Source
+from benchmark_problems.truth import read_truth
+
+
+def measure(source: Source, cases: list[tuple[int, list[str]]], starts: int) -> Iterator[Record]:
+    count = len(read_truth(source.yaml().parent).mappings)
+    for seed, unknown in cases:
+        treatments = ["spline", "linear"] if unknown else ["known"]
+        for treatment in treatments + ["discarded"] * (0 < len(unknown) < count):
+            key = seed, unknown, treatment, starts
+            yield source.records("inference", *key).once(_fit, source, *key)
+
+
+def variant(source: Source, seed: int, unknown: Sequence[str], treatment: str) -> pypesto.Problem:
+    straight = source.yaml(seed, linear=True)
+    tables, bent = petab.Problem.from_yaml(straight), source.measurements(seed)
+    mappings: dict[str, sq.Mapping] = {
+        id_: sq.Formula(f"{line.offset} + {line.gain / line.width} * (y - {line.origin})")
+        for id_, line in read_truth(straight.parent).mappings.items()
+        if id_ not in unknown
+    }
+    rows = bent["observableId"].isin(unknown)
+    if treatment == "discarded":
+        tables.measurement_df = tables.measurement_df[~rows]
+        sigmas = bent.loc[rows, "noiseParameters"].unique()
+        tables.parameter_df = tables.parameter_df.drop(index=sigmas)
+    else:
+        tables.measurement_df.loc[rows, "measurement"] = bent["measurement"]
+        mappings |= dict.fromkeys(unknown, sq.Spline() if treatment == "spline" else sq.Affine())
+    return sq.load(tables, mappings)
+
+
+def _fit(source: Source, seed: int, unknown: list[str], treatment: str, starts: int) -> Record:
+    problem = variant(source, seed, unknown, treatment)
+    # No start from the truth: what the readings do not determine would stay there.
+    result = sq.fit(problem, starts, seed, **QUIETLY)
+    estimates = problem.objective.explain(result.optimize_result.list[0].x).parameters
+    truth = pd.Series(read_truth(source.yaml(seed).parent).parameters)
+    return {
+        "seed": seed,
+        "unknown": unknown,
+        "treatment": treatment,
+        "errors": np.log10(pd.Series(estimates)[truth.index] / truth).to_dict(),
+        "decades": interval_decades(result) if treatment == "known" else None,
+    }

@@ -1,0 +1,106 @@
+"""The configuration file: its shape, and the checks that need no problem loaded."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from benchmark_problems.definitions import NAMES, read_definition
+from semiquant_ext import InputError
+
+DEFAULT_FILE = Path(__file__).with_name("config.yaml")
+PUBLISHED = ("boehm", "elowitz", "fiedler", "raia")
+
+Count = Annotated[int, Field(ge=1, le=100_000, strict=True)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")]
+Method = Literal["hierarchical", "joint", "powell", "barrier", "pypesto", "default"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Fret(Section):
+    data_sets: Count
+    starts: Count
+
+
+class Bands(Section):
+    starts: Count
+    draws: Annotated[Count, Field(ge=10)]
+    chains: Annotated[int, Field(ge=2, le=64)] = 4
+    inner: Annotated[list[Literal["optimum", "drawn"]], Field(min_length=1)] = ["optimum", "drawn"]
+
+
+class Inference(Section):
+    data_sets: Count
+    starts: Count
+    unknown: list[Count] | None = None
+    subsets: Count | None = None
+    jobs: Count = 1
+
+
+class Readings(Section):
+    starts: Annotated[int, Field(ge=0, le=100_000, strict=True)]
+    verdict: bool = False
+
+
+class Size(Section):
+    """A study that is left out is not run."""
+
+    fret: Fret | None = None
+    bands: Bands | None = None
+    efficiency: dict[Name, Annotated[dict[Method, Count], Field(min_length=1)]] = {}
+    inference: dict[Name, Inference] = {}
+    readings: dict[Name, Readings] = {}
+
+
+class Settings(Section):
+    problems: dict[Name, Path] | None = None
+    sizes: dict[Name, Size]
+
+
+def read_settings(file: Path, size: str) -> tuple[Size, dict[str, Path]]:
+    """One size's studies, and the YAML files of the user's own problems."""
+    try:
+        with file.open("rb") as stream:
+            settings = Settings.model_validate(yaml.safe_load(stream))
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"{file} cannot be read: {error}") from None
+    except ValidationError as error:
+        faults = [f"{'.'.join(map(str, e['loc'])) or 'top'}: {e['msg']}." for e in error.errors()]
+    else:
+        faults = _faults(settings, size)
+    if faults:
+        raise InputError(*(f"{file}, {fault} See docs/studies.md." for fault in faults))
+    own = {
+        n: (file.parent / p.expanduser()).resolve() for n, p in (settings.problems or {}).items()
+    }
+    return settings.sizes[size], own
+
+
+def _faults(settings: Settings, size: str) -> list[str]:
+    if size not in settings.sizes:
+        return [f"sizes: there is no {size!r}. Choose from {', '.join(settings.sizes)}."]
+    own, chosen = list(settings.problems or ()), settings.sizes[size]
+    used = {name for each in settings.sizes.values() for name in (*each.efficiency, *each.readings)}
+    faults = [f"problems.{n}: the name is taken." for n in own if n in (*NAMES, *PUBLISHED)]
+    faults += [
+        f"problems.{name}: no study uses it. List it under efficiency or readings of a size."
+        for name in own
+        if name not in used
+    ]
+    anything = (*NAMES, *PUBLISHED, *own)
+    for study, valid in ("efficiency", anything), ("readings", anything), ("inference", NAMES):
+        faults += [
+            f"sizes.{size}.{study}: {name!r} is no problem of this study. Choose from "
+            f"{', '.join(valid)}."
+            for name in getattr(chosen, study)
+            if name not in valid
+        ]
+    for name in chosen.inference.keys() & NAMES:
+        most = len(read_definition(name).observables)
+        if max(chosen.inference[name].unknown or [0]) > most:
+            faults.append(f"sizes.{size}.inference.{name}.unknown: the highest is {most}.")
+    return faults

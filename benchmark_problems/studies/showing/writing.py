@@ -1,0 +1,70 @@
+"""What all studies' figures and tables have in common."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+from PIL import Image
+from scipy import stats
+
+from benchmark_problems.bench.rates import LEVEL
+
+BLUE, ORANGE, GREEN = "#0072b2", "#d55e00", "#009e73"
+PINK, YELLOW, GREY = "#cc79a7", "#e69f00", "#777777"
+mpl.rcParams.update({"font.size": 9, "axes.spines.top": False, "axes.spines.right": False})
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    figure: Figure
+    tables: dict[str, pd.DataFrame]
+
+
+def panels(rows: int, columns: int, height: float = 2.5, **options: Any) -> tuple[Figure, Any]:
+    """A figure, and its axes by row and column."""
+    size = max(2.5 * columns, 6.5), height * rows + 0.5
+    figure = Figure(figsize=size, layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def legend_below(figure: Figure) -> None:
+    entries = {}
+    for ax in figure.axes:
+        handles, labels = ax.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=5, frameon=False)
+
+
+def mean_and_margin(values: ArrayLike) -> tuple[float, float]:
+    """The margin is half of Student's 95% interval, and NaN for a single value."""
+    sample = pd.Series(values, dtype=float).dropna()
+    return sample.mean(), sample.sem() * stats.t.ppf((1 + LEVEL) / 2, len(sample) - 1)
+
+
+def with_margin(values: ArrayLike, digits: int = 3) -> str:
+    mean, margin = mean_and_margin(values)
+    if np.isnan(mean):
+        return ""
+    return f"{mean:.{digits}f}" + ("" if np.isnan(margin) else f" ± {margin:.{digits}f}")
+
+
+def write(output: Path, page: Page) -> None:
+    """The Markdown file comes last, because it tells Snakemake that all is there."""
+    image = output.with_suffix(".png")
+    page.figure.savefig(image, dpi=100)
+    # A palette makes it a third of the size, which matters for those that the manual keeps.
+    Image.open(image).convert("RGB").quantize(255, Image.Quantize.MAXCOVERAGE).save(image)
+    parts = [f"# {page.title}", f"![]({image.name})"]
+    for name, table in page.tables.items():
+        table.to_csv(output.with_name(f"{output.stem}_{name}.tsv"), sep="\t", index=False)
+        text = (
+            table.astype(object).where(table.notna(), None).to_markdown(index=False, floatfmt=".3g")
+        )
+        parts += [f"## {name.capitalize()}", text]
+    output.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
