@@ -7,7 +7,7 @@ READY := $(VENV)/.installed
 SUITE ?= ../shared/data/petab_test_suite
 COLLECTION ?= ../shared/data/collection
 
-.PHONY: install demo test lint conformance bench timings
+.PHONY: install demo test lint conformance bench timings studies
 
 install: $(READY)
 
@@ -37,3 +37,15 @@ bench: $(READY)
 
 timings: $(READY)
 	$(BIN)/python -m benchmark_problems.timings --out bench_run/timings --collection "$(COLLECTION)" $(ARGS)
+
+# The tests and the type checker cover the studies too.
+test lint: $(VENV)/.studies
+
+$(VENV)/.studies: $(READY)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[dev,studies]"
+	touch $@
+
+SIZE ?= smoke
+
+studies: $(VENV)/.studies
+	$(BIN)/python -m benchmark_problems.studies --size "$(SIZE)" --collection "$(COLLECTION)" $(ARGS)

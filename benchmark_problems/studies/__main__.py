@@ -2,10 +2,10 @@
 
 import argparse
 import json
-import subprocess
 import sys
 from pathlib import Path
 
+import snakemake.cli
 from filelock import FileLock, Timeout
 
 from benchmark_problems.studies.planning import make_plan
@@ -13,7 +13,7 @@ from benchmark_problems.studies.settings import DEFAULT_FILE, Size, read_setting
 from semiquant_ext import InputError
 
 
-def main(arguments: list[str] | None = None) -> int:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         "python -m benchmark_problems.studies", description=__doc__, allow_abbrev=False
     )
@@ -25,21 +25,20 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--cores", default="all", help="jobs at a time (all)")
     options, further = parser.parse_known_args(arguments)
     try:
-        return _run(options, further)
+        _run(options, further)
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+        parser.exit(2, f"error: {error}\n")
 
 
-def _run(options: argparse.Namespace, further: list[str]) -> int:
+def _run(options: argparse.Namespace, further: list[str]) -> None:
     size, own = read_settings(options.settings, options.size)
     if options.only:
         size = Size(**{study: getattr(size, study) for study in options.only})
     plan = make_plan(size, own, options.collection)
     if not plan.jobs:
         print("There is no study to run.", file=sys.stderr)
-        return 0
-    folder = options.out / options.size
+        return
+    folder = options.out.resolve() / options.size
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # Snakemake's own lock outlives a kill, and would refuse the command that goes on.
@@ -52,25 +51,15 @@ def _run(options: argparse.Namespace, further: list[str]) -> int:
         (folder / "plan.json").write_text(
             json.dumps({"jobs": plan.jobs, "generated": plan.generated}, indent=1)
         )
-        command = [
-            *(
-                sys.executable,
-                "-m",
-                "snakemake",
-                "--snakefile",
-                Path(__file__).with_name("Snakefile"),
-            ),
-            *("--directory", folder, "--cores", options.cores),
-            *("--nolock", "--rerun-incomplete", "--keep-going", "--show-failed-logs"),
-        ]
-        status = subprocess.call([*map(str, command), *further])
-    if status == 0 and (folder / "results").exists():
-        print(f"The figures and tables are in {folder / 'results'}.")
-    return status
+        snakemake.cli.main(
+            [
+                *("--snakefile", str(Path(__file__).with_name("Snakefile"))),
+                *("--directory", str(folder), "--cores", options.cores),
+                *("--nolock", "--rerun-incomplete", "--keep-going", "--show-failed-logs"),
+                *further,
+            ]
+        )
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except KeyboardInterrupt:
-        sys.exit("Interrupted. The same command goes on from here.")
+    main()

@@ -1,0 +1,114 @@
+"""What the studies measure, against answers that are known otherwise."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import semiquant_ext as sq
+from benchmark_problems.generate import generate
+from benchmark_problems.studies.measuring import efficiency, inference, readings
+from benchmark_problems.studies.showing import bands as shown_bands
+from benchmark_problems.studies.showing import efficiency as shown_efficiency
+from benchmark_problems.studies.showing import fret as shown_fret
+from benchmark_problems.studies.showing import inference as shown_inference
+from benchmark_problems.studies.showing import readings as shown_readings
+from benchmark_problems.studies.sources import Source
+from benchmark_problems.truth import read_truth
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("treatment", ["discarded", "linear"])
+def test_a_variant_has_the_likelihood_of_its_treatment(treatment):
+    source = Source("m1")
+    source.generate(1)
+    straight = source.yaml(linear=True)
+    truth, table = (
+        read_truth(straight.parent),
+        pd.read_csv(straight.parent / "measurements.tsv", sep="\t"),
+    )
+    residuals = [
+        table.query("observableId == @id_")["measurement"] - truth.mappings[id_](truth.outputs[id_])
+        for id_ in ("pSTAT5A", "rSTAT5A")
+    ]
+    if treatment == "linear":
+        bent = source.measurements().query("observableId == 'pSTAT5B'")["measurement"]
+        line = stats.linregress(outputs := np.array(truth.outputs["pSTAT5B"]), bent)
+        residuals.append(bent - line.intercept - line.slope * outputs)
+    expected = -sum(stats.norm.logpdf(r, scale=np.sqrt(np.mean(r**2))).sum() for r in residuals)
+    problem = inference.variant(source, 0, ["pSTAT5B"], treatment)
+    at_truth = np.log10([truth.parameters[id_] for id_ in problem.x_names[: problem.dim]])
+    assert problem.objective(at_truth) == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_joint_fit_begins_where_the_hierarchical_one_does():
+    inner, joint = sq.load("t1"), sq.load("t1", hierarchical=False)
+    point = efficiency.start_point(inner, 3)
+    there = efficiency.carried(point, inner, joint)
+    assert joint.objective(there) == pytest.approx(inner.objective(point))
+    assert efficiency.carried(there, joint, inner) == pytest.approx(point)
+
+
+def test_our_methods_share_a_best_value_and_pypesto_has_its_own():
+    def start(method, number, value):
+        return {"method": method, "batch": number, "values": [value], "n_free": 2, "cpu_seconds": 1}
+
+    starts = [start("hierarchical", None, 0.0), start("joint", 0, 2.9), start("powell", 0, 3.1)]
+    counts = shown_efficiency.tallies([*starts, start("pypesto", 0, -50.0)])
+    assert {m: c.converged for m, c in counts.items()} == {"joint": 1, "powell": 0, "pypesto": 1}
+
+
+def test_distances_are_averaged_within_a_data_set_and_then_compared_in_pairs():
+    def fit(seed, unknown, treatment, size):
+        errors, decades = {"a": 3 * size, "b": -4 * size}, {"a": 0.5, "b": math.inf}
+        return {"problem": "p", "seed": seed, "unknown": unknown, "treatment": treatment} | {
+            "errors": errors,
+            "decades": None if unknown else decades,
+        }
+
+    records = [fit(seed, [], "known", 0.0) for seed in (0, 1)]
+    for seed, linear in enumerate((3.0, 5.0)):
+        records += [fit(seed, ["u"], "spline", 1.0), fit(seed, ["v"], "spline", 3.0)]
+        records += [fit(seed, [id_], "linear", linear) for id_ in "uv"]
+    every, determined = shown_inference.show(records).tables["distances"].to_dict("records")
+    assert (every["Spline"], every["Linear"], determined["Spline"]) == (5.0, 10.0, 6.0)
+    # The differences are -2.5 and -7.5, and Student's quantile is 12.706.
+    assert every["Spline less linear"] == "-5.000 ± 31.766"
+
+
+def test_the_closest_fit_is_told_from_the_best():
+    fits = [{"outputs": [0, 1], "readings": [0, 1], "error": e, "shape_error": 0} for e in (5, 2)]
+    line = [[0, 1], [0, 1]]
+    record = {"seed": 0, "mapping": "m", "starts": 3, "fits": fits, "truth": line, "data": line}
+    (row,) = shown_fret.show([record]).tables["errors"].to_dict("records")
+    assert (row["Converged"], row["Closest fit"][0], row["Best fit"][0]) == ("2 of 3", "2", "5")
+
+
+def test_a_band_is_judged_only_where_the_true_mapping_made_readings():
+    band = {"modelOutput": [0, 1, 5], "reading": [1] * 3, "lower": [0] * 3, "upper": [2] * 3}
+    band |= {"shapeLower": [0] * 3, "shapeUpper": [9] * 3}
+    truth = [[0, 1, 2], [1, 3, 4]]
+    record = {"observable": "o", "inner": "drawn", "band": band, "truth": truth, "data": truth}
+    record |= {"true_readings": [1, 3, 1], "r_hat": 1, "effective_draws": 1}
+    (row,) = shown_bands.show([record]).tables["coverage"].to_dict("records")
+    assert (row["Truth inside"], row["Its shape inside"]) == ("1 of 2", "3 of 3")
+
+
+def test_readings_finds_the_one_bent_instrument(tmp_path):
+    shapes = {"pSTAT5A": "linear", "pSTAT5B": "sigmoid", "rSTAT5A": "linear"}
+    path = generate("m1", tmp_path / "mine", shapes=shapes, noise=0.005)
+    mappings = ", ".join(f"{id_}: affine" for id_ in shapes)
+    block = f"{{semiquant_ext: {{version: 0.1.0, required: true, mappings: {{{mappings}}}}}}}"
+    path.write_text(f"{path.read_text()}extensions: {block}\n")
+    source = Source("mine", str(path), "digest")
+    records = [{"problem": "mine", **r} for r in readings.measure(source, 0, verdict=False)]
+    tables = shown_readings.show(records).tables
+    assert tables["observables"].set_index("Observable")["In AICc"].idxmax() == "pSTAT5B"
+    truth = pd.Series(read_truth(path.parent).parameters)
+    assert set(tables["parameters"]["parameterId"]) == set(truth.index)
