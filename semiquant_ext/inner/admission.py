@@ -23,7 +23,7 @@ class Admission:
         self.additive, self.smooth, self.convex, self.on_mean = np.zeros((4, n_rows), dtype=bool)
         for noise, rows, _ in likelihood.parts:
             self.power[rows], self.additive[rows] = noise.power or 0, noise.additive
-            self.smooth[rows], self.convex[rows] = noise.smooth, noise.convex
+            self.smooth[rows], self.convex[rows] = noise.smooth or noise.kinked, noise.convex
         if (means := likelihood.mean_slots) is not None:
             for used in (formulas.arguments for formulas in likelihood.noise_formulas):
                 self.on_mean |= ((means.start <= used) & (used < means.stop)).any(axis=0)

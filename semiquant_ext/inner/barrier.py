@@ -8,6 +8,7 @@ stripped of its units. The squares are reduced to a triangle, which keeps the pr
 
 import threading
 import warnings
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,14 +28,10 @@ class InnerSolveError(ArithmeticError):
 
 
 class Barrier:
-    """One inner problem. It is built on first use, and each solve updates its parameters."""
+    """One inner problem. Each solve updates the parameters of a cvxpy problem of its shape."""
 
     def __init__(self, lower: Floats, upper: Floats) -> None:
         self._lower, self._upper = lower, upper
-        self._built = threading.local()
-
-    def __reduce__(self) -> tuple[type, tuple[Floats, Floats]]:
-        return Barrier, (self._lower, self._upper)
 
     def solve(self, matrix: Floats, target: Floats, absolute: Bools) -> tuple[Floats, Floats]:
         """The minimiser, and the subgradients of the rows that count by ``absolute`` value."""
@@ -78,9 +75,9 @@ class Barrier:
     def _run(self, **values: Floats) -> tuple[Floats, Floats]:
         import cvxpy
 
-        if not hasattr(self._built, "problem"):
-            self._built.problem = self._build({name: v.shape for name, v in values.items()})
-        problem = self._built.problem
+        shapes = tuple((name, value.shape) for name, value in values.items())
+        bounded = (tuple(np.flatnonzero(np.isfinite(b))) for b in (self._lower, self._upper))
+        problem = _build(shapes, *bounded, threading.get_ident())
         for name, parameter in problem.param_dict.items():
             parameter.value = values[name]
         try:
@@ -95,20 +92,28 @@ class Barrier:
         signs = problem.constraints[0].dual_value if len(values["absolutes"]) else np.empty(0)
         return problem.var_dict["steps"].value, signs
 
-    def _build(self, shapes: dict[str, tuple[int, ...]]) -> Any:
-        import cvxpy
 
-        given = {name: cvxpy.Parameter(shape, name) for name, shape in shapes.items() if shape[0]}
-        steps = cvxpy.Variable(len(self._lower), name="steps")
-        with_target = cvxpy.hstack([steps, -np.ones(1)])
-        cost = cvxpy.sum_squares(given["squares"] @ with_target) / 2
-        constraints = []
-        if "absolutes" in given:
-            errors = cvxpy.Variable(shapes["absolutes"][0])
-            cost += cvxpy.norm1(errors)
-            constraints.append(given["absolutes"] @ with_target == errors)
-        if "low" in given:
-            constraints.append(steps[np.flatnonzero(np.isfinite(self._lower))] >= given["low"])
-        if "high" in given:
-            constraints.append(steps[np.flatnonzero(np.isfinite(self._upper))] <= given["high"])
-        return cvxpy.Problem(cvxpy.Minimize(cost), constraints)
+@lru_cache(maxsize=1024)
+def _build(
+    shapes: tuple[tuple[str, tuple[int, ...]], ...],
+    bounded_below: tuple[int, ...],
+    bounded_above: tuple[int, ...],
+    thread: int,
+) -> Any:
+    """Building takes ten times as long as solving, so gels share it. No two threads do."""
+    import cvxpy
+
+    given = {name: cvxpy.Parameter(shape, name) for name, shape in shapes if shape[0]}
+    steps = cvxpy.Variable(given["squares"].shape[1] - 1, name="steps")
+    with_target = cvxpy.hstack([steps, -np.ones(1)])
+    cost = cvxpy.sum_squares(given["squares"] @ with_target) / 2
+    constraints = []
+    if "absolutes" in given:
+        errors = cvxpy.Variable(given["absolutes"].shape[0])
+        cost += cvxpy.norm1(errors)
+        constraints.append(given["absolutes"] @ with_target == errors)
+    if "low" in given:
+        constraints.append(steps[list(bounded_below)] >= given["low"])
+    if "high" in given:
+        constraints.append(steps[list(bounded_above)] <= given["high"])
+    return cvxpy.Problem(cvxpy.Minimize(cost), constraints)

@@ -110,5 +110,4 @@ class Block:
         if not np.isfinite(matrix.sum() + target.sum()):
             raise InnerSolveError("an output or a noise scale is outside its range")
         coefficients, signs = barrier.solve(matrix, target, self._by_absolute_value(len(target)))
-        rates = None if self.log_rates is None else self.log_rates[self.absolute]
-        return coefficients, Kinks(self.rows[self.absolute], signs, rates)
+        return coefficients, Kinks(self.rows[self.absolute], signs)

@@ -37,8 +37,6 @@ class Kinks(NamedTuple):
 
     rows: Ints
     signs: Floats
-    log_rates: Floats | None = None
-    """If the residuals are of logarithms: 1 / log(base)."""
 
 
 @dataclass(eq=False)
@@ -127,7 +125,7 @@ class Evaluation:
         self.signal, self.placements = outputs.signal, outputs.placements
         self._steps = outputs.steps
         self.mean = mean
-        self._kinks = kinks
+        self.kinks = kinks
         if likelihood.mean_slots is not None:
             workspace[likelihood.mean_slots] = mean
         self.noise = [formulas.values(workspace) for formulas in likelihood.noise_formulas]
@@ -173,10 +171,8 @@ class Evaluation:
             for index, score in enumerate(part.noise.score(*arguments)):
                 scores[index, part.rows] = score
         by_mean, by_scale, scale = scores[0], scores[1], self.noise[0]
-        for rows, signs, log_rates in self._kinks:
-            by_mean[rows] = signs / scale[rows]
-            if log_rates is not None:
-                by_mean[rows] *= log_rates / self.mean[rows]
+        if self.kinks:
+            self._take_signs(scores)
         for curve, bend in zip(likelihood.curves, self._bends, strict=True):
             if bend is not None and (power := curve.penalty_power):
                 share = curve.penalty_weight * (bend.amounts @ bend.amounts) / len(curve.rows)
@@ -205,6 +201,24 @@ class Evaluation:
         for chain, steps in zip(likelihood.chains[::-1], self._steps[::-1], strict=True):
             chain.pull_back(steps, by_mean)
         return gradient + likelihood.signal.pull_back(signal_partials, by_mean, size)
+
+    @cached_property
+    def kink_errors(self) -> Floats:
+        """``standardised`` on the rows whose noise is kinked, and 0 on the others."""
+        errors = np.zeros(len(self.mean))
+        for part, arguments in zip(self.likelihood.parts, self._arguments, strict=True):
+            if part.noise.kinked:
+                errors[part.rows] = part.noise.standardised(*arguments)
+        return errors
+
+    def _take_signs(self, scores: Floats) -> None:
+        """Put the kinks' subgradients in place of the errors' own signs."""
+        changes = np.zeros(len(self.mean))
+        for rows, signs in self.kinks:
+            changes[rows] = signs - np.sign(self.kink_errors[rows])
+        for part, arguments in zip(self.likelihood.parts, self._arguments, strict=True):
+            if part.noise.kinked:
+                scores[:2, part.rows] += changes[part.rows] * part.noise.kink_slopes(*arguments)
 
     def whitened(self, tangent: Floats, noise_moves: bool) -> Floats:
         """A, such that A'A is the Fisher matrix of the directions that ``tangent`` holds.

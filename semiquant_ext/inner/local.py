@@ -4,6 +4,9 @@ These local variables are the inner arguments of the row's formulas, and its mea
 gives that. They are linear in the inner parameters, so the inner Hessian is ``J' H J``, where H has
 a small block for each row. H is a difference of exact gradients, taken for all rows in one call on
 stacked copies of them. So no noise family or formula needs second derivatives.
+
+A kink ``|e|`` is rounded to ``sqrt(e^2 + width^2)``. The difference is taken with the slope of that
+held, so H lacks the rounding's own curvature, which is far too sharp for a difference.
 """
 
 from typing import NamedTuple
@@ -11,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from semiquant_ext.arrays import Bools, Floats, Ints
-from semiquant_ext.inner.likelihood import Evaluation, Likelihood, NoisePart, Outputs
+from semiquant_ext.inner.likelihood import Evaluation, Kinks, Likelihood, NoisePart, Outputs
 from semiquant_ext.row_formulas import COPY, RowFormulas
 
 # Relative. Rounding and truncation each leave the Hessian about seven digits.
@@ -24,6 +27,10 @@ class Expansion(NamedTuple):
     """(variables, rows)"""
     hessian: Floats
     """(variables, variables, rows)"""
+    errors: Floats
+    """Of the rows with a kink, in noise scales."""
+    slopes: Floats
+    """Of the errors, as (variables, rows)."""
 
 
 class _Stack:
@@ -75,8 +82,9 @@ class _Stack:
 
 
 class LocalRows:
-    def __init__(self, likelihood: Likelihood, rows: Ints, inner: Bools) -> None:
-        self.rows = rows
+    def __init__(self, likelihood: Likelihood, rows: Ints, inner: Bools, count: int = 0) -> None:
+        """Each row gets room for at least ``count`` variables."""
+        self._likelihood, self.rows, self._inner = likelihood, rows, inner
         formulas = [likelihood.signal, *likelihood.noise_formulas]
         self._slots = np.concatenate([f.arguments[:, rows] for f in formulas])
         given, moved = np.zeros((2, len(likelihood.readings)), dtype=bool)
@@ -85,9 +93,13 @@ class LocalRows:
         for curve in likelihood.curves:
             given[curve.rows], moved[curve.rows] = True, inner[curve.slots].any()
         self._given = given[rows]
+        kinked = np.zeros(len(likelihood.readings), dtype=bool)
+        for noise, members, _ in likelihood.parts:
+            kinked[members] = noise.kinked
+        self.kinked = kinked[rows]
         varies = inner[self._slots]
         varies[0] |= moved[rows]
-        self.count = int(varies.sum(axis=0).max())
+        self.count = int(varies.sum(axis=0).max(initial=count))
         order = np.argsort(~varies, axis=0, kind="stable")[: self.count]
         self.used = np.take_along_axis(varies, order, axis=0)
         """Which of each row's variables exist. A curve's mean is the first of its row."""
@@ -103,28 +115,46 @@ class LocalRows:
         self._tangent = np.zeros((np.prod(self._single.shape) + 1, self.count))
         self._tangent[self._single.variables[:, 0], np.arange(self.count)[:, None]] = self.used
 
+    def part(self, chosen: Bools) -> "LocalRows":
+        return LocalRows(self._likelihood, self.rows[chosen], self._inner, self.count)
+
     def arguments(self, workspace: Floats, mean: Floats) -> Floats:
         """What the rows' formulas take, as (arguments, rows)."""
         arguments = workspace[self._slots]
         arguments[0, self._given] = mean[self.rows[self._given]]
         return arguments
 
-    def expand(self, arguments: Floats, variables: Floats, units: Floats) -> Expansion:
+    def expand(
+        self, arguments: Floats, variables: Floats, units: Floats, width: float
+    ) -> Expansion:
         """``units`` holds a change of each variable that its row would notice."""
         steps = _STEP * (np.abs(variables) + units)
         shifted = variables[:, None, :] + self._shifts * steps[:, None, :]
         evaluation = self._stack.evaluate(arguments, shifted)
+        values = evaluation.row_values[: len(self.rows)]
+        errors = evaluation.kink_errors.reshape(-1, len(self.rows))
+        if width:
+            rounded = np.hypot(errors[0], width)
+            values = values + self.kinked * (rounded - np.abs(errors[0]))
+            signs = np.tile(errors[0] / rounded, len(errors))
+            evaluation.kinks.append(Kinks(np.arange(errors.size), signs))
         gradients = evaluation.gradient()[self._stack.variables]
         hessian = (gradients[:, 1:] - gradients[:, :1]) / steps
         return Expansion(
-            evaluation.row_values[: len(self.rows)],
+            values,
             gradients[:, 0],
             (hessian + hessian.transpose(1, 0, 2)) / 2,
+            errors[0],
+            (errors[1:] - errors[0]) / steps,
         )
 
-    def information(self, arguments: Floats, variables: Floats) -> Floats:
-        """Each row's Fisher matrix, which unlike its Hessian is never indefinite."""
+    def information(self, arguments: Floats, variables: Floats, kinks: bool = True) -> Floats:
+        """Each row's Fisher matrix, which unlike its Hessian is never indefinite.
+
+        Without ``kinks``, it lacks what those add on average.
+        """
         evaluation = self._single.evaluate(arguments, variables[:, None, :])
         roots = evaluation.whitened(self._tangent.copy(), noise_moves=True)
         roots = roots.reshape(-1, len(self.rows), self.count)
+        roots[0, self.kinked] *= kinks
         return np.einsum("kri,krj->ijr", roots, roots)

@@ -1,7 +1,8 @@
 """Shares the wanted parameters out between the inner solvers.
 
 Parameters that share rows form a component. One that the direct solver can take whole is its own.
-Any other goes to Newton's method if it is smooth. Otherwise the direct solver takes what it can.
+Any other goes to Newton's method if it is smooth but for Laplace's kinks. Otherwise the direct
+solver takes what it can.
 """
 
 import math
@@ -14,6 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from semiquant_ext.arrays import Bools, Floats, Ints, groups_of, spread
 from semiquant_ext.inner.admission import Admission
 from semiquant_ext.inner.blocks import Block
+from semiquant_ext.inner.descent import Labels
 from semiquant_ext.inner.direct import DirectSolver, Scales
 from semiquant_ext.inner.likelihood import Likelihood
 from semiquant_ext.inner.local import LocalRows
@@ -88,11 +90,6 @@ def scale_floors(likelihood: Likelihood, slots: Ints) -> Floats:
     return floors
 
 
-class _Components(NamedTuple):
-    of_row: Ints
-    of_slot: Ints
-
-
 class _Planner:
     def __init__(
         self,
@@ -117,7 +114,7 @@ class _Planner:
         formulas = self.likelihood.noise_formulas[0]
         return formulas.arguments[0, formulas.copies]
 
-    def _components(self, inner: Bools, with_noise: bool = True) -> _Components:
+    def _components(self, inner: Bools, with_noise: bool = True) -> Labels:
         """-1 for a row or a slot that is in none."""
         likelihood, n_rows = self.likelihood, len(self.likelihood.readings)
         formulas = [likelihood.signal, *likelihood.noise_formulas[: None if with_noise else 0]]
@@ -133,9 +130,9 @@ class _Planner:
         labels = connected_components(graph, directed=False)[1]
         linked, numbers = np.unique(pairs), np.full(size, -1)
         numbers[linked] = np.unique(labels[linked], return_inverse=True)[1]
-        return _Components(numbers[:n_rows], numbers[n_rows:])
+        return Labels(numbers[:n_rows], numbers[n_rows:])
 
-    def _members(self, components: _Components) -> list[tuple[Ints, Ints]]:
+    def _members(self, components: Labels) -> list[tuple[Ints, Ints]]:
         """The rows and the slots of each component."""
         rows, slots = ([m for m in groups_of(labels) if labels[m[0]] >= 0] for labels in components)
         return list(zip(rows, slots, strict=True))
@@ -262,13 +259,17 @@ class _Planner:
         return Box(self.lower[slots], self.upper[slots], boxes)
 
     def newton(self, inner: Bools, start: RoughSolver) -> NewtonSolver:
-        of_row, of_slot = self._components(inner)
-        rows, slots = np.flatnonzero(of_row >= 0), np.flatnonzero(inner)
+        components = self._components(inner)
+        rows, slots = np.flatnonzero(components.of_row >= 0), np.flatnonzero(inner)
         local = LocalRows(self.likelihood, rows, inner)
         uses = np.bincount(local.slots[local.slots >= 0], minlength=len(inner))
         slots = slots[np.argsort(uses[slots], kind="stable")]
         box = self._box(slots, [block for block in start.blocks if block.reversible is not None])
-        return NewtonSolver(self.likelihood, slots, box, of_slot[slots], local, of_row[rows], start)
+        groups, gels = (
+            Labels(found.of_row[rows], found.of_slot[slots])
+            for found in (components, self._components(inner & self.admission.in_mean))
+        )
+        return NewtonSolver(self.likelihood, slots, box, local, groups, gels, start)
 
     def moves_noise(self, inner: Bools) -> bool:
         in_formulas = any(inner[f.arguments].any() for f in self.likelihood.noise_formulas)

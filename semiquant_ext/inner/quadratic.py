@@ -20,18 +20,24 @@ _RIDGE, _CLAMP = 1e-11, 1e30
 def bounded_step(
     matrix: Matrix, gradient: Floats, lowest: Floats, highest: Floats, group: Ints
 ) -> tuple[Floats, Bools]:
-    """The step, and the variables of the groups whose model is not convex, which get none.
+    """The step, and the variables at which the model shows itself not convex.
 
-    Each group walks towards its model's minimum. A variable that meets a bound stays there, and the
-    others go on. The next call frees it if the gradient then points inwards. Where it gains more,
-    all that would cross a bound stop at once: one by one, a group of many gels takes as many
-    factorisations.
+    The groups of those get no step. All variables that would cross a bound stop there at once, and
+    the others go on: one by one, a group of many gels would take as many factorisations. Only a
+    group that gains nothing in this way walks from bound to bound. The next call frees a variable
+    if the gradient then points inwards.
     """
+    step, concave = _walk(matrix, gradient, lowest, highest, group, at_once=True)
+    if (worse := scatter(group, step * (gradient + matrix @ step / 2), len(group)) > 0).any():
+        low, high = (np.where(worse[group], bound, 0.0) for bound in (lowest, highest))
+        careful = _walk(matrix, gradient, low, high, group, at_once=False)[0]
+        step = np.where(worse[group], careful, step)
+    return step, concave
 
-    def model(step: Floats) -> Floats:
-        """Its value for each variable's group."""
-        return scatter(group, step * (gradient + matrix @ step / 2), len(group))[group]
 
+def _walk(
+    matrix: Matrix, gradient: Floats, lowest: Floats, highest: Floats, group: Ints, at_once: bool
+) -> tuple[Floats, Bools]:
     diagonal = np.abs(matrix.diagonal())
     units = 1 / np.sqrt(np.where(diagonal > 1e-290, diagonal, np.inf))
     held = np.where(gradient > 0, lowest >= 0, highest <= 0) | (units == 0)
@@ -40,8 +46,8 @@ def bounded_step(
     while not held.all():
         solve, failed = _factorise(scaled, np.where(held, _CLAMP, _RIDGE))
         if len(failed):
-            concave |= np.isin(group, group[failed])
-            held |= concave
+            concave[failed] = True
+            held |= np.isin(group, group[failed])
             continue
         move = np.where(held, 0.0, -units * solve(np.where(held, 0.0, units * slope)))
         bound = np.where(move < 0, lowest, highest)
@@ -49,17 +55,14 @@ def bounded_step(
         if not (room < 1).any():
             step += move
             break
-        length = np.ones(len(group))
-        np.minimum.at(length, group, room)
-        length = length[group]
+        first = np.ones(len(group))
+        np.minimum.at(first, group, room)
+        length = 1.0 if at_once else first[group]
         blocked = (room <= length) & (room < 1)
-        walked = np.where(blocked, bound, step + length * move)
-        clipped = np.where(room < 1, bound, step + move)
-        jumps = model(clipped) < model(walked)
-        step = np.where(jumps, clipped, walked)
-        held |= np.where(jumps, room < 1, blocked) | (length == 1)
+        step = np.where(blocked, bound, step + length * move)
+        held |= blocked | (first[group] == 1)
         slope = gradient + matrix @ step
-    return np.where(concave, 0.0, step), concave
+    return np.where(np.isin(group, group[concave]), 0.0, step), concave
 
 
 def _factorise(matrix: Matrix, extra: Floats) -> tuple[Callable[[Floats], Floats], Ints]:

@@ -47,10 +47,13 @@ class InnerSolver:
         if len(self.direct.formula_slots):
             workspace[self.direct.formula_slots] = 0.0
         outputs = self.likelihood.outputs(workspace, resolution)
-        if self.others is not None:
+        kinks = []
+        if isinstance(self.others, NewtonSolver):
+            kinks = self.others.solve(workspace, outputs, resolution)
+        elif self.others is not None:
             self.others.solve(workspace, outputs, resolution)
-        mean, kinks = self.direct.solve(workspace, outputs, resolution)
-        return Evaluation(self.likelihood, workspace, outputs, mean, kinks)
+        mean, direct_kinks = self.direct.solve(workspace, outputs, resolution)
+        return Evaluation(self.likelihood, workspace, outputs, mean, kinks + direct_kinks)
 
     @cached_property
     def width(self) -> int:

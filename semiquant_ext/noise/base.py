@@ -44,6 +44,14 @@ class Noise(ABC):
         return True
 
     @property
+    def kinked(self) -> bool:
+        """Whether the value is ``|standardised|`` plus a smooth function.
+
+        The inner solvers know how to end on such a kink.
+        """
+        return self.power == 1
+
+    @property
     def counts(self) -> bool:
         """Whether the readings are whole numbers from 0 upwards."""
         return False
@@ -66,6 +74,10 @@ class Noise(ABC):
     def standardised(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
         """The error of the prediction in noise scales."""
         return self.residual(readings, mean) / parameters[0]
+
+    def kink_slopes(self, readings: Floats, mean: Floats, parameters: Parameters) -> list[Floats]:
+        """Of a kinked family: the derivatives of ``standardised`` by prediction and scale."""
+        return [1.0 / parameters[0], -self.standardised(readings, mean, parameters) / parameters[0]]
 
     @abstractmethod
     def value(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:

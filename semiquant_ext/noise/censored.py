@@ -35,10 +35,6 @@ class Censored(Noise):
     def counts(self) -> bool:
         return self.family.counts
 
-    @property
-    def smooth(self) -> bool:
-        return self.family.smooth
-
     def residual(self, readings: Floats, mean: Floats) -> Floats:
         return self.family.residual(readings, mean)
 

@@ -54,6 +54,10 @@ class Recentred(Noise):
         return self.family.smooth
 
     @property
+    def kinked(self) -> bool:
+        return self.family.kinked
+
+    @property
     def counts(self) -> bool:
         return self.family.counts
 
@@ -62,6 +66,10 @@ class Recentred(Noise):
 
     def standardised(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
         return self.family.standardised(*self._passed(readings, mean, parameters))
+
+    def kink_slopes(self, readings: Floats, mean: Floats, parameters: Parameters) -> list[Floats]:
+        passed = self._passed(readings, mean, parameters)
+        return self._slopes(mean, parameters[0], passed[1]).chain(*self.family.kink_slopes(*passed))
 
     def value(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
         return self.family.value(*self._passed(readings, mean, parameters))

@@ -1,5 +1,6 @@
 """Student's t noise, for readings with outliers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,11 @@ from semiquant_ext.noise.base import InformationRoot, Parameters
 from semiquant_ext.noise.special import log_betainc, slope_by_shape
 from semiquant_ext.noise.symmetric import Symmetric
 from semiquant_ext.options import number_or_text
+
+
+def _of_dof(dof: Floats, function: Callable[[Floats], Floats]) -> Floats:
+    """Special functions are slow, and most often all rows have the same degrees of freedom."""
+    return function(dof if np.ptp(dof) else np.ravel(dof)[:1])
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,10 @@ class StudentT(Symmetric):
     def value(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
         scale, dof = parameters[:2]
         error = (mean - readings) / scale
-        constant = np.log(scale * np.sqrt(dof) / special.poch(dof / 2, 0.5)) + np.log(np.pi) / 2
+        constant = (
+            np.log(scale * np.sqrt(dof) / _of_dof(dof, lambda v: special.poch(v / 2, 0.5)))
+            + np.log(np.pi) / 2
+        )
         return (dof + 1) / 2 * np.log1p(error * error / dof) + constant
 
     def score(self, readings: Floats, mean: Floats, parameters: Parameters) -> list[Floats]:
@@ -38,7 +47,7 @@ class StudentT(Symmetric):
         error = (mean - readings) / scale
         pull = (dof + 1) * error / (dof + error * error)
         by_scale = 1.0 - pull * error
-        digammas = special.psi(dof / 2) - special.psi((dof + 1) / 2)
+        digammas = _of_dof(dof, lambda v: special.psi(v / 2) - special.psi((v + 1) / 2))
         by_dof = (np.log1p(error * error / dof) + digammas + by_scale / dof) / 2
         return [pull / scale, by_scale / scale, by_dof]
 
@@ -48,7 +57,7 @@ class StudentT(Symmetric):
         scale, dof = parameters[:2]
         of_scale = np.sqrt(2 * dof / (dof + 3))
         shared = -2 / ((dof + 1) * (dof + 3)) / of_scale
-        trigammas = special.zeta(2, dof / 2) - special.zeta(2, (dof + 1) / 2)
+        trigammas = _of_dof(dof, lambda v: special.zeta(2, v / 2) - special.zeta(2, (v + 1) / 2))
         of_dof = trigammas / 4 - (dof + 5) / (2 * dof * (dof + 1) * (dof + 3))
         return {
             (0, 0): np.sqrt((dof + 1) / (dof + 3)) / scale,

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import optimize, sparse
 
 import semiquant_ext as sq
-from semiquant_ext.inner import quadratic
+from semiquant_ext.inner import descent, quadratic
 from semiquant_ext.inner.active_set import ActiveSet
 from semiquant_ext.inner.barrier import Barrier
 from semiquant_ext.inner.quadratic import bounded_step
@@ -40,7 +40,7 @@ def test_a_concave_group_does_not_hold_up_the_others(storage):
     matrix, room = storage(np.array([[1.0, 2, 0], [2, 1, 0], [0, 0, 2]])), np.full(3, np.inf)
     with np.errstate(all="ignore"):
         step, concave = bounded_step(matrix, np.ones(3), -room, room, np.array([0, 0, 1]))
-    assert list(concave) == [True, True, False]
+    assert list(concave) == [False, True, False]
     np.testing.assert_allclose(step, [0, 0, -0.5])
 
 
@@ -53,7 +53,7 @@ def test_many_bounds_of_one_group_take_few_factorisations(monkeypatch):
     assert len(calls) == 1
 
 
-@pytest.mark.parametrize("family", ["student", "log normal", "counts"])
+@pytest.mark.parametrize("family", ["student", "log normal", "counts", "laplace", "log10 laplace"])
 def test_newton_converges_wherever_the_rates_are(tmp_path, family):
     rows = chain.measurements(lambda y: 30 * chain.saturating(y), 2).round({"measurement": 0})
     path = chain.write(tmp_path, kinds.censor(rows), parameters=[chain.marked("sigma", "sigma")])
@@ -69,3 +69,17 @@ def test_many_gels_with_one_noise_scale(tmp_path):
     )
     assert problem.dim == 2
     chain.assert_exact_gradient(problem, problem.objective.nominal)
+
+
+@pytest.mark.parametrize("family", ["student", "log10 laplace"])
+def test_slow_gels_reach_the_same_optimum_apart(tmp_path, monkeypatch, family):
+    rows = pd.concat(chain.measurements(seed=gel, gel=gel) for gel in range(100))
+    options = {"mappings": {"b": sq.Spline(per="gel")}, "noise": {"b": kinds.FAMILIES[family][0]}}
+    objective = sq.load(chain.spline_problem(tmp_path, rows), **options).objective
+    parts, apart = [], descent.Problem._apart
+    monkeypatch.setattr(descent.Problem, "_apart", lambda *a: parts.append(1) or apart(*a))
+    value, gradient = objective(objective.nominal, (0, 1))
+    assert parts
+    monkeypatch.setattr(descent, "_MANY_GELS", 1000)
+    assert value == pytest.approx(objective(objective.nominal), abs=1e-6)
+    np.testing.assert_allclose(gradient, objective(objective.nominal, (1,)), rtol=1e-4)

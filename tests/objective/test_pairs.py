@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import optimize
 
 import semiquant_ext as sq
 from tests import chain
@@ -47,21 +48,14 @@ def stated_nll(readings, distribution, is_count):
 
 @pytest.mark.parametrize(("mapping", "family", "variant"), PAIRS)
 def test_value_gradient_and_fisher_matrix(tmp_path, mapping, family, variant):
-    if mapping == "either way" and family.startswith("log") and "laplace" in family:
-        with pytest.raises(sq.InputError, match="direction of the spline of b"):
-            load(tmp_path, mapping, family, variant)
-        return
     problem, readings = load(tmp_path, mapping, family, variant)
     x = kinds.started(problem)
-    # Coefficients that are outer start on their bounds, or on kinks of the Laplace density.
-    x = x + 1e-3 * (x <= problem.lb) + 1e-4
     found = problem.objective.explain(x)
     distribution = kinds.FAMILIES[family][1](found.mean, found.sigma)
     expected = stated_nll(readings, distribution, "counts" in family)
     assert found.nll == pytest.approx(expected, abs=1e-6)
     chain.assert_exact_gradient(problem, x, 1e-4)
-    if "laplace" not in family:
-        assert not {"sigma", "share", "scale", "offset", "b.scale", "b.rise1"} & {*problem.x_names}
+    assert not {"sigma", "share", "scale", "offset", "b.scale", "b.rise1"} & {*problem.x_names}
 
 
 NEWTON = [
@@ -87,6 +81,44 @@ def test_the_inner_solution_is_the_joint_one(tmp_path, mapping, family, variant)
     assert gradient[free] @ np.linalg.solve(own, gradient[free]) < 1e-10
     expected = fisher[:2, :2] - cross @ np.linalg.solve(own, cross.T)
     np.testing.assert_allclose(problem.objective(x, (2,)), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("family", "variant"),
+    [("laplace", "censored"), ("laplace", "proportional"), ("log laplace, mean", "plain")],
+)
+def test_a_kinked_inner_optimum_is_that_of_a_smooth_programme(tmp_path, family, variant):
+    """SLSQP minimises the same likelihood, with a variable above each absolute error."""
+    problem, readings = load(tmp_path, "tables", family, variant)
+    found = problem.objective.explain(chain.free_vector(problem, kinds.AWAY))
+    outputs, z = chain.true_outputs(readings, **kinds.AWAY), readings["measurement"].to_numpy()
+    exact = (readings.get("measurementType", readings["gel"].str[:0]) == "").to_numpy()
+
+    def parts(v):
+        mean = v[0] * outputs + v[1]
+        scale = v[2] + v[3] * mean * (variant == "proportional")
+        law = kinds.FAMILIES[family][1](mean, scale)
+        seen = np.log if "log" in family else np.positive
+        return stated_nll(readings, law, False), ((seen(z) - seen(law.median())) / scale)[exact]
+
+    def cost(v):
+        value, errors = parts(v)
+        return value + (v[4:] - np.abs(errors)).sum()
+
+    def room(v):
+        errors = parts(v)[1]
+        return np.r_[v[4:] - errors, v[4:] + errors]
+
+    start = np.r_[1.2, 1.5, 0.1, 0.01, np.full(exact.sum(), 3.0)]
+    best = optimize.minimize(
+        cost,
+        start,
+        method="SLSQP",
+        bounds=[(0.5, 3), (0.5, 3), (1e-6, 0.5), (1e-9, 0.5)] + [(0, None)] * exact.sum(),
+        constraints={"type": "ineq", "fun": room},
+        tol=1e-9,
+    )
+    assert found.nll == pytest.approx(parts(best.x)[0], abs=1e-5)
 
 
 @pytest.mark.parametrize(
