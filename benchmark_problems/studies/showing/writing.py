@@ -34,11 +34,13 @@ def panels(rows: int, columns: int, height: float = 2.5, **options: Any) -> tupl
 
 
 def legend_below(figure: Figure) -> None:
-    entries = {}
+    entries: dict[str, Any] = {}
     for ax in figure.axes:
         handles, labels = ax.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(
+        [*entries.values()], [*entries], loc="outside lower center", ncols=5, frameon=False
+    )
 
 
 def mean_and_margin(values: ArrayLike) -> tuple[float, float]:
