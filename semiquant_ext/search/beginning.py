@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from semiquant_ext.objective.evaluator import Point
-from semiquant_ext.search.horizon import lengthen
-from semiquant_ext.search.oscillation import Seeker
+from semiquant_ext.search.oscillation import find_oscillation
 from semiquant_ext.search.screening import screen
 from semiquant_ext.search.space import Space
 from semiquant_ext.search.terrain import Terrain
-from semiquant_ext.search.walk import Effort, Limits, attempt
+from semiquant_ext.search.walk import Effort, Limits
 
 # Every fourth start goes without the pull and the search for an oscillation, in case they mislead.
 _PLAIN_PERIOD = 4
@@ -40,22 +39,7 @@ def choose_beginning(
 ) -> Beginning:
     """Raises ``EvaluationError`` if no point has a value."""
     guided = number % _PLAIN_PERIOD != _PLAIN_PERIOD - 1
-    if guided and (point := _oscillating(terrain, space, limits, generator, effort)):
+    rhythm = terrain.rhythm if guided and terrain.size else None
+    if rhythm and (point := find_oscillation(space, rhythm, limits, generator, effort)):
         return Beginning([point])
     return Beginning(screen(space, generator, effort, terrain.fits), guided)
-
-
-def _oscillating(
-    terrain: Terrain, space: Space, limits: Limits, generator: np.random.Generator, effort: Effort
-) -> Point | None:
-    if (rhythm := terrain.rhythm) is None or not terrain.size:
-        return None
-    # Of a long oscillation, the first periods are sought, and then followed to the end.
-    ends = rhythm.horizons()
-    early = space.until(ends[0]) if ends else None
-    # A series that is normalised as a whole has no early part.
-    if early is None or not rhythm.series(early.evaluator.layout):
-        early, ends = space, []
-    if (point := Seeker(early, rhythm, generator, effort).find()) is None:
-        return None
-    return attempt(space, lengthen(space, ends, early.locate(point), limits, effort), effort)

@@ -56,6 +56,36 @@ Optimizer = Callable[[Task], Landing]
 # Along a flat valley a descent gains a little for thousands of steps. It has reached the optimum
 # when so many of them gain less than so many tolerances.
 _WINDOW, _CRAWL = 5, 200.0
+_MOST_RESTARTS = 10
+# Per squared unit. It keeps the steps along flat directions finite.
+_LEAST_CURVATURE = 0.01
+_SCIPY_OPTIONS = {
+    "L-BFGS-B": {"gtol": 0.0, "maxcor": 30, "maxfun": np.inf},
+    "Powell": {"xtol": 1e-3},
+}
+
+
+def restarted(first: Optimizer, again: Optimizer | None = None) -> Optimizer:
+    """Begin afresh from the landing, for as long as that gains anything.
+
+    At a kink, or in a bend of a narrow valley, steps shrink until their gains look like the end.
+    """
+
+    def minimize(task: Task) -> Landing:
+        landing = first(task)
+        for _ in range(_MOST_RESTARTS):
+            if landing.status == ITERATION_LIMIT:
+                break
+            try:
+                later = (again or first)(replace(task, start=landing.point))
+            except EvaluationError:
+                break
+            if landing.point.value - later.point.value < _CRAWL * task.limits.tolerance:
+                break
+            landing = later
+        return landing
+
+    return minimize
 
 
 def trust_region(curvature: Curvature) -> Optimizer:
@@ -140,23 +170,53 @@ def least_squares(task: Task) -> Landing:
 
 def quasi_newton(task: Task) -> Landing:
     """SciPy's L-BFGS-B."""
-    walk, start, limits = task.walk(), task.start, task.limits
-    slope = task.differentiate(start, curvature=False).gradient() * walk.units
+    walk = task.walk()
+    slope = task.differentiate(task.start, curvature=False).gradient() * walk.units
     # Its first step is the gradient itself, which must not leap to a corner of the box.
     size = max(float(np.linalg.norm(slope)), 1.0)
 
     def evaluate(scaled: Floats) -> tuple[float, Floats]:
-        if (point := walk.visit(scaled)) is not None:
-            try:
-                gradient = task.differentiate(point, curvature=False).gradient()
-                return (point.value - start.value) / size, gradient * walk.units / size
-            except EvaluationError:
-                walk.note_failure()
-        # The line search backs off from a high value, but gives up at an infinite one.
-        return 1.0, np.zeros(len(scaled))
+        rise, gradient = _rise_and_slope(task, walk, scaled)
+        return rise / size, gradient / size
 
-    options = {"ftol": 0.0, "gtol": 0.0, "maxcor": 30, "maxfun": np.inf}
-    return _minimize(walk, limits, evaluate, "L-BFGS-B", options, jac=True)
+    bounds = optimize.Bounds(walk.lower, walk.upper)
+    return _minimize(walk, task.limits, evaluate, walk.start, "L-BFGS-B", bounds)
+
+
+def whitened_quasi_newton(task: Task) -> Landing:
+    """L-BFGS-B in coordinates in which the start's Fisher matrix is the identity.
+
+    In a narrow valley a step down the gradient gains less than the integration error, so that the
+    method learns no curvature of its own. Where gradients are adjoint ones, the matrix is too dear.
+    """
+    if task.spaces.fine.guide.uses_adjoint:
+        return quasi_newton(task)
+    walk = task.walk()
+    fisher = task.differentiate(task.start).hessian() * np.outer(walk.units, walk.units)
+    free = (walk.lower < walk.start) & (walk.start < walk.upper)
+    curvatures, directions = np.linalg.eigh(
+        fisher * np.outer(free, free) + np.diag(fisher.diagonal() * ~free)
+    )
+    basis = directions / np.sqrt(np.abs(curvatures) + _LEAST_CURVATURE)
+
+    def evaluate(whitened: Floats) -> tuple[float, Floats]:
+        scaled = walk.start + basis @ whitened
+        outside = scaled - np.clip(scaled, walk.lower, walk.upper)
+        rise, gradient = _rise_and_slope(task, walk, scaled)
+        return rise + outside @ outside / 2, np.where(outside, outside, gradient) @ basis
+
+    return _minimize(walk, task.limits, evaluate, np.zeros(len(basis)), "L-BFGS-B")
+
+
+def _rise_and_slope(task: Task, walk: Walk, scaled: Floats) -> tuple[float, Floats]:
+    if (point := walk.visit(scaled)) is not None:
+        try:
+            gradient = task.differentiate(point, curvature=False).gradient()
+            return point.value - task.start.value, gradient * walk.units
+        except EvaluationError:
+            walk.note_failure()
+    # The line search backs off from a high value, but gives up at an infinite one.
+    return 1.0, np.zeros(len(scaled))
 
 
 def direction_set(task: Task) -> Landing:
@@ -168,20 +228,19 @@ def direction_set(task: Task) -> Landing:
         point = walk.visit(scaled)
         return (start.value + 1e6 if point is None else point.value) + outside
 
-    return _minimize(walk, limits, evaluate, "Powell", {"ftol": 0.0, "xtol": 1e-3}, bounded=False)
+    return _minimize(walk, limits, evaluate, walk.start, "Powell")
 
 
 def _minimize(
     walk: Walk,
     limits: Limits,
     function: Callable[[Floats], Any],
+    first: Floats,
     method: str,
-    options: dict[str, Any],
-    jac: bool = False,
-    bounded: bool = True,
+    bounds: optimize.Bounds | None = None,
 ) -> Landing:
     """SciPy's tolerances are relative to the value, whose zero means nothing here."""
-    trail = [walk.best.value]
+    trail, jac = [walk.best.value], method != "Powell"
     window = 3 * _WINDOW if jac else 1
 
     def gains_little(steps: int) -> bool:
@@ -194,12 +253,12 @@ def _minimize(
 
     result = optimize.minimize(
         function,
-        walk.start,
+        first,
         method=method,
         jac=jac or None,
-        bounds=optimize.Bounds(walk.lower, walk.upper) if bounded else None,
+        bounds=bounds,
         callback=after_step,
-        options=options | {"maxiter": limits.max_iterations},
+        options=_SCIPY_OPTIONS[method] | {"ftol": 0.0, "maxiter": limits.max_iterations},
     )
     if result.success or gains_little(window):
         return walk.land(walk.best, OPTIMUM)
@@ -209,7 +268,7 @@ def _minimize(
     return walk.land(walk.best, OPTIMUM if gains_little(2) else STALLED)
 
 
-def evolution(task: Task) -> Landing:
+def evolution(task: Task, spread: float = 1.0) -> Landing:
     """CMA-ES, which needs no derivatives. An iteration is a generation."""
     import cma
 
@@ -222,7 +281,7 @@ def evolution(task: Task) -> Landing:
     ]
     strategy = cma.CMAEvolutionStrategy(
         np.pad(walk.start, (0, spare)),
-        1.0,
+        spread,
         {
             "bounds": bounds,
             "maxiter": limits.max_iterations,

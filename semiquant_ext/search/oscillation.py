@@ -1,98 +1,181 @@
-"""Finds a start at which the model oscillates as the readings do.
+"""Finds a point at which the model oscillates as the readings do.
 
 By value, an oscillation of the wrong period or phase is worse than a flat line, so neither
-screening nor a descent leads to one. The number of swings does not depend on the phase. Random
-mutations first bring that number to the readings', and then lower the objective while it stays.
+screening nor a descent leads to one. Random mutations meet one demand after another: as many swings
+as the readings have, swings that last, the readings' period and phase, and then a low objective.
 """
 
-from itertools import islice
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from semiquant_ext.arrays import Floats
-from semiquant_ext.objective.evaluator import Point
-from semiquant_ext.search.screening import random_positions
+from semiquant_ext.arrays import Floats, Ints
+from semiquant_ext.objective.evaluator import EvaluationError, Point
+from semiquant_ext.search.horizon import lengthen
+from semiquant_ext.search.likeness import Likeness
+from semiquant_ext.search.mutation import Aim, Mutator
+from semiquant_ext.search.optimizers import Optimizer, Task
 from semiquant_ext.search.space import Space
-from semiquant_ext.search.swings import Rhythm, count_swings
-from semiquant_ext.search.walk import Effort, attempt
+from semiquant_ext.search.swings import Rhythm, count_swings, find_rhythm
+from semiquant_ext.search.walk import Effort, Landing, Limits, attempt
 from semiquant_ext.simulation.protocol import SimulationError
 
-# Budgets, in simulations for each parameter: all lineages together, one that makes no progress,
-# and the alignment with the readings.
-_SEEKING, _STUCK, _ALIGNING = 100, 5, 8
+# In simulations for each parameter: the budget of all lineages together, and the patience with one
+# that has too few swings, and with one that has enough.
+_BUDGET, _GROWING, _SHAPING = 100, 5, 2.5
+# The rarer oscillations are, the more one is worth: this share of the simulations that it took.
+_WORTH = 0.15
 # Few of a large model's parameters bear on one oscillation, so the budgets stop growing.
 _MOST_COUNTED = 25
-# How far the count of swings may be from the readings': to begin aligning, and during that.
+# How far the count of swings may be from the readings': to count as found, and from then on.
 _NEAR, _SLACK = 1.0, 1.5
-_MUTATED_SHARE = 0.3
-_REDRAWN = 0.3
-_STEP_SHARES = (0.02, 0.06, 0.16)
+# What a swing too many or too few costs, beside the crowding or the correlation.
+_SWING_COST = 0.1
+# The crowding that is aimed at, and that above which a lineage is dropped.
+_SPREAD_OUT, _CROWDED = 0.1, 0.2
+# The correlation that is aimed at, and that below which another lineage is tried.
+_ALIKE, _PROMISING = 0.8, 0.6
 
 
-class Seeker:
+def find_oscillation(
+    space: Space,
+    rhythm: Rhythm,
+    limits: Limits,
+    generator: np.random.Generator,
+    effort: Effort,
+    first: Floats | None = None,
+) -> Point | None:
+    """None if the budget ends before the model oscillates. ``first`` is tried before any draw."""
+    # Of a long oscillation, the first periods are sought, and then followed to the end.
+    ends = rhythm.horizons()
+    early = space.until(ends[0]) if ends else None
+    # A series that is normalised as a whole has no early part.
+    if early is None or not rhythm.series(early.evaluator.layout):
+        early, ends = space, []
+    if (position := _Seeker(early, rhythm, generator, effort).find(first)) is None:
+        return None
+    return attempt(space, lengthen(space, ends, position, limits, effort), effort)
+
+
+def from_an_oscillation(optimizer: Optimizer, otherwise: Optimizer | None = None) -> Optimizer:
+    """If the readings oscillate and the start does not, begin at a better point that does."""
+
+    def minimize(task: Task) -> Landing:
+        rough, fine, start = task.spaces.rough, task.spaces.fine, task.start
+        rhythm = find_rhythm(layout := rough.evaluator.layout)
+        outputs = start.evaluation.workspace[layout.probes.slots]
+        if rhythm is not None and all(
+            count_swings(outputs[probes]) < rhythm.swings() - _SLACK
+            for probes in rhythm.series(layout)
+        ):
+            first = rough.locate(start)
+            found = find_oscillation(rough, rhythm, task.limits, task.generator, task.effort, first)
+            if found is not None and found.value < start.value:
+                with suppress(EvaluationError):
+                    return optimizer(replace(task, start=fine.at(rough.locate(found))))
+        return (otherwise or optimizer)(task)
+
+    return minimize
+
+
+@dataclass(frozen=True, eq=False)
+class _Series:
+    """An output's course."""
+
+    probes: Ints
+    likeness: Likeness
+
+    def gap(self, outputs: Floats) -> float:
+        return self.likeness.gap(outputs[self.probes])
+
+    def cost(self, measure: Callable[[Floats], float], outputs: Floats) -> float:
+        """A measure of the course, which is to keep its number of swings."""
+        return measure(outputs[self.probes]) + _SWING_COST * max(self.gap(outputs) - _SLACK, 0)
+
+
+class _Seeker:
     def __init__(
         self, space: Space, rhythm: Rhythm, generator: np.random.Generator, effort: Effort
     ) -> None:
         layout = space.evaluator.layout
         self._space, self._generator, self._effort = space, generator, effort
-        self._series = rhythm.series(layout)
-        last = layout.probes.time[self._series[0][-1]]
-        self._swings = 1 + int((rhythm.turns < last).sum())
-        self._positions = random_positions(space, generator)
-        self._size = len(space.evaluator.columns)
-        self._counted = min(self._size, _MOST_COUNTED)
-        self._spans = np.ptp(list(islice(self._positions, 16)), axis=0)
+        self._mutator = Mutator(space, generator)
+        self._series = [
+            _Series(probes, Likeness(rhythm, layout.probes.time[probes]))
+            for probes in rhythm.series(layout)
+        ]
+        self._size = min(len(space.evaluator.columns), _MOST_COUNTED)
 
-    def find(self) -> Point | None:
-        """None if the budget ends before the model oscillates."""
-        end = self._effort.values + _SEEKING * self._counted
-        while self._effort.values < end:
-            position = next(self._positions)
-            # Among monotone courses, the count shows no way to go.
-            if (gap := self._simulated_gap(position)) < self._swings - 1.05:
-                position, gap = self._grow(position, gap)
-                if gap <= _NEAR and (point := attempt(self._space, position, self._effort)):
-                    return self._align(position, point)
-        return None
+    def find(self, first: Floats | None) -> Floats | None:
+        effort, best, least = self._effort, None, np.inf
+        began, end = effort.values, effort.values + _BUDGET * self._size
+        while effort.values < end and least > -_PROMISING:
+            grown = self._grow(self._mutator.draw() if first is None else first)
+            first = None
+            if grown is not None:
+                patience = max(_SHAPING * self._size, _WORTH * (effort.values - began))
+                position, cost = self._shape(grown, patience)
+                if cost < least:
+                    best, least = (position, patience), cost
+                began = effort.values
+        return best and self._mutator.climb(best[0], Aim(self._value, 1.0), best[1])[0]
+
+    def _of_outputs(self, cost: Callable[[Floats], float]) -> Callable[[Floats], float]:
+        def of_position(position: Floats) -> float:
+            self._effort.values += 1
+            try:
+                return cost(self._space.outputs(position))
+            except SimulationError:
+                return np.inf
+
+        return of_position
 
     def _gap(self, outputs: Floats) -> float:
-        """How far the number of swings is from the readings'."""
-        return min(abs(count_swings(outputs[probes]) - self._swings) for probes in self._series)
+        return min(series.gap(outputs) for series in self._series)
 
-    def _simulated_gap(self, position: Floats) -> float:
-        self._effort.values += 1
-        try:
-            return self._gap(self._space.outputs(position))
-        except SimulationError:
+    def _grow(self, position: Floats) -> Floats | None:
+        """To as many swings as the readings have."""
+        gap = self._of_outputs(self._gap)
+        # Among monotone courses, the count shows no way to go.
+        if gap(position) >= self._series[0].likeness.swings - 1.05:
+            return None
+        position, left = self._mutator.climb(position, Aim(gap, 0.1, _NEAR), _GROWING * self._size)
+        return position if left <= _NEAR else None
+
+    def _shape(self, position: Floats, patience: float) -> tuple[Floats, float]:
+        """To lasting swings at the readings' times. The lower the cost, the more alike they are."""
+        outputs = self._space.outputs(position)
+        series = min(self._series, key=lambda series: series.gap(outputs))
+        likeness, sign = series.likeness, self._direction(series, position, outputs)
+
+        def climb(
+            measure: Callable[[Floats], float], progress: float, goal: float
+        ) -> tuple[Floats, float]:
+            cost = self._of_outputs(lambda outputs: series.cost(measure, outputs))
+            return self._mutator.climb(position, Aim(cost, progress, goal), patience)
+
+        position, crowding = climb(likeness.crowding, 0.01, _SPREAD_OUT)
+        if crowding > _CROWDED:
+            return position, crowding
+        return climb(lambda course: -likeness.correlation(sign * course), 0.02, -_ALIKE)
+
+    def _direction(self, series: _Series, position: Floats, outputs: Floats) -> int:
+        """1 if the readings rise with the output, and -1 if they fall; by lot if either fits."""
+        course, levels = outputs[series.probes], series.likeness.levels
+        swings = levels - levels.mean()
+        swings *= (course.mean() - course.min()) / (np.abs(swings).max() or 1.0)
+
+        def value(sign: int) -> float:
+            imitation = outputs.copy()
+            imitation[series.probes] = course.mean() + sign * swings
+            with suppress(EvaluationError):
+                return self._space.evaluator.given(self._space.vector(position), imitation).value
             return np.inf
 
-    def _grow(self, position: Floats, gap: float) -> tuple[Floats, float]:
-        idle, record = 0, gap
-        while gap > _NEAR and idle < _STUCK * self._counted:
-            trial, idle = self._mutated(position), idle + 1
-            # Drifting among equals finds ways on.
-            if (trial_gap := self._simulated_gap(trial)) <= gap + 0.02:
-                position, gap = trial, trial_gap
-                if gap < record - 0.1:
-                    idle, record = 0, gap
-        return position, gap
+        return min((1, -1), key=lambda sign: value(sign) + self._generator.random())
 
-    def _align(self, position: Floats, point: Point) -> Point:
-        for _ in range(_ALIGNING * self._counted):
-            found = attempt(self._space, trial := self._mutated(position), self._effort)
-            no_worse = found is not None and found.value <= point.value + 1e-6
-            if found and no_worse and self._gap(found.simulation.values) <= _SLACK:
-                position, point = trial, found
-        return point
-
-    def _mutated(self, position: Floats) -> Floats:
-        generator, trial = self._generator, position.copy()
-        if generator.random() < _REDRAWN:
-            index = generator.integers(self._size)
-            trial[index] = next(self._positions)[index]
-            return trial
-        chosen = generator.random(self._size) < _MUTATED_SHARE
-        chosen[generator.integers(self._size)] = True
-        step = _STEP_SHARES[generator.integers(len(_STEP_SHARES))] * self._spans
-        trial += chosen * step * generator.standard_normal(self._size)
-        return np.clip(trial, *self._space.bounds)
+    def _value(self, position: Floats) -> float:
+        point = attempt(self._space, position, self._effort)
+        return point.value if point and self._gap(point.simulation.values) <= 2 * _SLACK else np.inf

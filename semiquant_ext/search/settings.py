@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +13,8 @@ from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.options import real_number, whole_number
 from semiquant_ext.search import optimizers
 from semiquant_ext.search.horizon import growing_horizon
-from semiquant_ext.search.optimizers import Optimizer
+from semiquant_ext.search.optimizers import Optimizer, restarted
+from semiquant_ext.search.oscillation import from_an_oscillation
 from semiquant_ext.search.shooting.knots import PLACEMENTS, place_knots
 from semiquant_ext.search.shooting.optimizer import MultipleShooting
 from semiquant_ext.search.walk import Limits
@@ -25,12 +27,13 @@ DEFAULT_ITERATIONS = 1000
 DEFAULT_SEGMENTS, MAX_SEGMENTS = 4, 64
 
 _OPTIMIZERS: dict[str, Optimizer] = {
-    DEFAULT: optimizers.trust_region("hybrid"),
-    "gntr": optimizers.trust_region("fisher"),
-    "trf": optimizers.least_squares,
-    "lbfgs": optimizers.quasi_newton,
+    DEFAULT: restarted(optimizers.trust_region("hybrid")),
+    "gntr": restarted(optimizers.trust_region("fisher")),
+    "trf": restarted(optimizers.least_squares),
+    "lbfgs": restarted(optimizers.quasi_newton, optimizers.whitened_quasi_newton),
     "powell": optimizers.direction_set,
-    "cmaes": optimizers.evolution,
+    # A population as wide as usual would lose an oscillation that it was given.
+    "cmaes": from_an_oscillation(partial(optimizers.evolution, spread=0.1), optimizers.evolution),
     "horizon": growing_horizon,
 }
 _SHOOTING = "ms"
@@ -95,7 +98,8 @@ class SearchSettings:
             return optimizers.from_pypesto(choice)
         if choice == _SHOOTING:
             placement = self.segments or DEFAULT_SEGMENTS, self.knots or PLACEMENTS[0]
-            return MultipleShooting(place_knots(objective.evaluator, *placement))
+            knots = place_knots(objective.evaluator, *placement)
+            return from_an_oscillation(MultipleShooting(knots))
         if choice == DEFAULT and objective.options["sensitivities"] == "adjoint":
             return optimizers.trust_region("bfgs")
         return _OPTIMIZERS[choice]

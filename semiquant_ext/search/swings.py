@@ -26,9 +26,15 @@ class Rhythm:
 
     turns: Floats
     """The times of its peaks and troughs."""
+    times: Floats
+    levels: Floats
+    """The smoothed readings at each of the course's times."""
     experiment: int
     outputs: Ints
     """The model outputs that it depends on."""
+
+    def swings(self, end: float = np.inf) -> int:
+        return 1 + int((self.turns < end).sum())
 
     def horizons(self) -> list[float]:
         """Of a long course: the times that hold three periods, and then half as many again."""
@@ -58,23 +64,26 @@ def find_rhythm(layout: Layout) -> Rhythm | None:
     spans = {int(rows.observable[m[0]]): float(np.ptp(rows.reading[m])) for m in by_observable}
     for members in (usable[group] for group in groups_of(course) if len(group) >= _FEWEST_TIMES):
         span = spans[int(rows.observable[members[0]])]
-        turns = turning_times(rows.time[members], rows.reading[members], span)
+        time, readings = rows.time[members], rows.reading[members]
+        turns = turning_times(time, readings, span)
         if len(turns) > (0 if found is None else len(found.turns)):
             symbols = study.observables[rows.observable[members[0]]].formula.free_symbols
             outputs = np.flatnonzero([bool(symbols & o.free_symbols) for o in layout.outputs])
-            found = Rhythm(turns, int(rows.experiment[members[0]]), outputs)
+            times, means = _means(time, readings)
+            found = Rhythm(
+                turns, times, _smoothed(means), int(rows.experiment[members[0]]), outputs
+            )
     return found if found and found.series(layout) else None
 
 
 def turning_times(time: Floats, readings: Floats, span: float) -> Floats:
     """The peaks and troughs, if three of them are more than noise could make; else none."""
-    times, position, counts = np.unique(time, return_inverse=True, return_counts=True)
+    times, means = _means(time, readings)
     if len(times) < _FEWEST_TIMES:
         return times[:0]
-    means = np.bincount(position, readings) / counts
     # A third difference has 20 times the variance of the noise, and little of a smooth signal.
     noise = stats.median_abs_deviation(np.diff(means, 3), scale="normal") / np.sqrt(20)
-    smooth = np.convolve(np.pad(means, 2, mode="edge"), _KERNEL, mode="valid")
+    smooth = _smoothed(means)
 
     def turns(significance: float) -> Floats:
         least = max(significance * noise, _LEAST_SHARE * span)
@@ -84,6 +93,15 @@ def turning_times(time: Floats, readings: Floats, span: float) -> Floats:
     # The largest of n normal numbers is about the root of 2 ln n.
     clear = turns(_CLEAR * np.sqrt(2 * np.log(len(times))))
     return turns(_LEAST_SIGNIFICANCE) if len(clear) >= _FEWEST_TURNS else times[:0]
+
+
+def _means(time: Floats, readings: Floats) -> tuple[Floats, Floats]:
+    times, position, counts = np.unique(time, return_inverse=True, return_counts=True)
+    return times, np.bincount(position, readings) / counts
+
+
+def _smoothed(means: Floats) -> Floats:
+    return np.convolve(np.pad(means, 2, mode="edge"), _KERNEL, mode="valid")
 
 
 def count_swings(outputs: Floats) -> float:
