@@ -14,9 +14,10 @@ from functools import partial
 from semiquant_ext.arrays import Floats
 from semiquant_ext.runs.folder import RunFolder
 from semiquant_ext.runs.records import Record
-from semiquant_ext.runs.tasks import Execution, Outcome, run_tasks
+from semiquant_ext.runs.tasks import Execution, Outcome, TaskStore, run_tasks
 from semiquant_ext.search.settings import DEFAULT, Choice
 from semiquant_ext.search.start import Searcher
+from semiquant_ext.search.walk import TIME_LIMIT
 
 Outcomes = dict[int, Outcome]
 
@@ -24,6 +25,8 @@ STARTS, POLISHED, REFINED = "starts", "polished", "refined"
 _LEADERS = 2
 # The shares of a time limit that are kept for the later stages.
 _POLISH_SHARE, _REFINE_SHARE = 0.15, 0.25
+# A refinement ends by itself after this share of its time, so that its interim record arrives.
+_PUNCTUAL = 0.8
 
 
 def run_stages(
@@ -44,18 +47,28 @@ def run_stages(
         threads = min(execution.n_workers // n_tasks, len(experiments))
         return replace(searcher, threads=threads) if threads > 1 else searcher
 
+    def time_left(stage: str) -> float | None:
+        limit = execution.max_time
+        return limit and max(began + (1 - kept[stage]) * limit - time.monotonic(), 1e-9)
+
     def run(stage: str, job: Callable[[int], Record], keys: Iterable[int]) -> Outcomes:
-        limited = execution
-        if execution.max_time is not None:
-            left = began + (1 - kept[stage]) * execution.max_time - time.monotonic()
-            limited = replace(execution, max_time=max(left, 1e-9))
+        limited = (
+            execution
+            if execution.max_time is None
+            else replace(execution, max_time=time_left(stage))
+        )
         return run_tasks(job, list(keys), limited, folder.store(stage) if folder else None, stage)
 
     def go_on(stage: str, points: dict[int, Floats]) -> Outcomes:
         choice: Choice | None = DEFAULT if stage == POLISHED else settings.refine
         if choice is None or not points:
             return {}
-        return run(stage, partial(sharing(len(points)).go_on, choice, points), points)
+        worker, interim = sharing(len(points)), {}
+        if stage == REFINED:
+            interim = _reopen(folder.store(stage)) if folder else {}
+            if left := time_left(stage):
+                worker = replace(worker, seconds=_PUNCTUAL * left)
+        return interim | run(stage, partial(worker.go_on, choice, points), points)
 
     # Asking for fewer starts than the folder holds must not drop the others from its results.
     numbers = {*range(count), *(folder.store(STARTS).load() if folder else ())}
@@ -76,11 +89,23 @@ def count_pending(folder: RunFolder, count: int) -> int:
     def go_on(stage: str, points: dict[int, Floats]) -> Outcomes:
         stored = folder.store(stage).load()
         if stage == POLISHED or folder.identity.get("refine"):
-            pending.update(points.keys() - stored.keys())
+            pending.update(n for n in points if n not in stored or _is_interim(stored[n]))
         return stored
 
     _through_stages(starts, go_on)
     return len(pending)
+
+
+def _is_interim(outcome: Outcome) -> bool:
+    return outcome.record is not None and outcome.record["status"] == TIME_LIMIT
+
+
+def _reopen(store: TaskStore) -> Outcomes:
+    """The interim outcomes. They are marked to run again, from their beginning."""
+    interim = {number: outcome for number, outcome in store.load().items() if _is_interim(outcome)}
+    for number, outcome in interim.items():
+        store.save(number, replace(outcome, lost=True))
+    return interim
 
 
 def _through_stages(

@@ -56,7 +56,8 @@ Optimizer = Callable[[Task], Landing]
 # Along a flat valley a descent gains a little for thousands of steps. It has reached the optimum
 # when so many of them gain less than so many tolerances.
 _WINDOW, _CRAWL = 5, 200.0
-_MOST_RESTARTS = 10
+# A restart that gains less than so many tolerances has only crawled on.
+_FRESH_GAIN, _MOST_RESTARTS = 5e4, 10
 # Per squared unit. It keeps the steps along flat directions finite.
 _LEAST_CURVATURE = 0.01
 _SCIPY_OPTIONS = {
@@ -66,23 +67,29 @@ _SCIPY_OPTIONS = {
 
 
 def restarted(first: Optimizer, again: Optimizer | None = None) -> Optimizer:
-    """Begin afresh from the landing, for as long as that gains anything.
+    """Begin afresh from the landing, for as long as that gains much.
 
     At a kink, or in a bend of a narrow valley, steps shrink until their gains look like the end.
+    The Fisher matrix hides the kinks of Laplace noise, but a quasi-Newton method learns them.
     """
 
     def minimize(task: Task) -> Landing:
-        landing = first(task)
+        landing, parts = first(task), task.spaces.fine.evaluator.layout.likelihood.parts
+        restart = again or first
+        if any(part.noise.kinked for part in parts):
+            restart = whitened_quasi_newton
         for _ in range(_MOST_RESTARTS):
             if landing.status == ITERATION_LIMIT:
                 break
             try:
-                later = (again or first)(replace(task, start=landing.point))
+                later = restart(replace(task, start=landing.point))
             except EvaluationError:
                 break
-            if landing.point.value - later.point.value < _CRAWL * task.limits.tolerance:
+            gain = landing.point.value - later.point.value
+            if gain > _CRAWL * task.limits.tolerance:
+                landing = later
+            if gain < _FRESH_GAIN * task.limits.tolerance:
                 break
-            landing = later
         return landing
 
     return minimize

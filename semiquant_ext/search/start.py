@@ -16,12 +16,13 @@ from semiquant_ext.objective.evaluator import EvaluationError, Point
 from semiquant_ext.runs.records import Record
 from semiquant_ext.search.approach import Approach
 from semiquant_ext.search.beginning import Beginning, choose_beginning, first_space
+from semiquant_ext.search.deadline import Deadline, OutOfTime
 from semiquant_ext.search.optimizers import Task
 from semiquant_ext.search.recording import record_failure, record_landing
 from semiquant_ext.search.settings import DEFAULT, Choice, SearchSettings
 from semiquant_ext.search.space import Region, Space
 from semiquant_ext.search.terrain import Terrain
-from semiquant_ext.search.walk import ITERATION_LIMIT, OPTIMUM, STALLED, Effort, Landing
+from semiquant_ext.search.walk import ITERATION_LIMIT, OPTIMUM, STALLED, TIME_LIMIT, Effort, Landing
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,8 @@ class Searcher:
     seed: int
     threads: int = 1
     """For each simulation. No result depends on it."""
+    seconds: float | None = None
+    """After so long, ``go_on`` gives an interim record with the status ``TIME_LIMIT``."""
 
     def prepare(self) -> None:
         """Compile and load the model, so that workers inherit it."""
@@ -47,7 +50,7 @@ class Searcher:
         """Run an optimiser from where a start ended."""
         start = self._begin(number, 1)
         try:
-            return start.record(start.optimize(choice, points[number]))
+            return start.record(start.optimize(choice, points[number], self.seconds))
         except EvaluationError as error:
             return record_failure(error)
 
@@ -98,15 +101,20 @@ class _Start:
         except EvaluationError as error:
             return origin | record_failure(error)
 
-    def optimize(self, choice: Choice, x: Floats) -> Landing:
+    def optimize(self, choice: Choice, x: Floats, seconds: float | None = None) -> Landing:
         terrain = self.terrain
         point = terrain.point(terrain.spaces.fine, x)
         if not terrain.size:
             return Landing(point, OPTIMUM)
         method = self.settings.method(choice, terrain.objective)
         task = Task(terrain.spaces, point, self.settings.limits, self.effort, self.generator)
-        with np.errstate(all="ignore"):
-            return method(task)
+        if seconds is not None:
+            self.effort.onlooker = Deadline(seconds, terrain.spaces, point)
+        try:
+            with np.errstate(all="ignore"):
+                return method(task)
+        except OutOfTime as ended:
+            return Landing(ended.best, TIME_LIMIT)
 
     def record(self, landing: Landing) -> Record:
         return record_landing(self.terrain, landing, self.effort)

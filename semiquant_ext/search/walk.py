@@ -1,5 +1,6 @@
 """What every optimiser shares: limits, coordinates, the count of work and the best point."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ OPTIMUM = "local optimum"
 NEAR_OPTIMUM = "near an optimum"
 STALLED = "stalled"
 ITERATION_LIMIT = "iteration limit"
+TIME_LIMIT = "time limit"
 
 # A search that creeps along the edge of what can be simulated fails once in so many steps.
 _EDGE_STEPS = 6
@@ -35,6 +37,8 @@ class Effort:
 
     values: int = 0
     derivatives: int = 0
+    onlooker: Callable[[Space, Point | None], None] | None = None
+    """Is shown each attempt, and may end the work with an exception."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +55,12 @@ def attempt(space: Space, position: Floats, effort: Effort) -> Point | None:
     """The point at a position, or None where the objective has no value."""
     effort.values += 1
     try:
-        return space.at(position)
+        point = space.at(position)
     except EvaluationError:
-        return None
+        point = None
+    if effort.onlooker is not None:
+        effort.onlooker(space, point)
+    return point
 
 
 class Walk:

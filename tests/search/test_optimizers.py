@@ -1,9 +1,13 @@
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pypesto.optimize
 import pytest
 from scipy import optimize
 
 import semiquant_ext as sq
+from benchmark_problems.generate import generate
 from tests import chain, fits
 
 SIGMA = 0.05
@@ -133,3 +137,45 @@ def test_a_line_search_that_fails_at_the_optimum_has_converged(tmp_path):
     best = fits.fit(path, 1, optimizer="lbfgs").optimize_result.list[0]
     np.testing.assert_allclose(10**best.x, [chain.K1, chain.K2], rtol=1e-6)
     assert best.message == "local optimum"
+
+
+def test_a_refinement_cut_short_keeps_its_gains_and_is_repeated_on_resume(
+    plain, tmp_path, monkeypatch
+):
+    options = {"optimizer": "cmaes", "max_iterations": 6, "n_starts": 1}
+    unrefined = fits.fit(plain[0], **options).optimize_result.fval[0]
+    options["refine"] = "gntr"
+    whole = fits.fit(plain[0], **options)
+    # Each point that the refinement tries takes half of the time.
+    clock = SimpleNamespace(monotonic=itertools.count(step=500).__next__)
+    monkeypatch.setattr("semiquant_ext.search.deadline.time", clock)
+    (cut,) = fits.fit(plain[0], **options, out=tmp_path, max_time=1000).optimize_result.list
+    assert cut.message == sq.load_run(tmp_path).optimize_result.message[0] == "time limit"
+    assert cut.fval == plain[0].objective(cut.x) < unrefined
+    assert fits.summary(tmp_path)["n_unfinished"] == 1
+    assert fits.starts(fits.fit(plain[0], **options, out=tmp_path)) == fits.starts(whole)
+    assert fits.summary(tmp_path)["n_unfinished"] == 0
+
+
+def test_the_kinks_of_laplace_noise_do_not_end_a_search(tmp_path):
+    readings = chain.measurements(lambda y: 1 + 2 * y)
+    observable = chain.observable(
+        formula="offset + scale * B", noise=SIGMA, noiseDistribution="laplace"
+    )
+    parameters = [chain.marked("offset", "offset"), chain.marked("scale", "scaling")]
+    problem = sq.load(chain.write(tmp_path, readings, [observable], parameters))
+    truth = np.log10([chain.K1, chain.K2])
+    expected = optimize.minimize(problem.objective, truth, method="Nelder-Mead", tol=1e-7).fun
+    result = fits.fit(problem, startpoints=[truth + 0.1, truth - 0.1])
+    np.testing.assert_allclose(result.optimize_result.fval, expected, atol=1e-3)
+
+
+def test_the_gradient_based_optimizers_agree_at_the_end_of_a_narrow_valley(tmp_path):
+    """M2's spline can stretch a ripple, at the end of a curved and narrow valley."""
+    problem = sq.load(generate("m2", tmp_path, known_sigma=True))
+    start = [-2.37, 2.05, 0.79, -5.45, -0.5, -0.09, -1.89, -1.92, -2.89]
+    values = [
+        fits.fit(problem, startpoints=[start], optimizer=name).optimize_result.fval[0]
+        for name in ("fides", "gntr", "trf", "lbfgs")
+    ]
+    assert np.ptp(values) < 0.1
