@@ -1,7 +1,5 @@
 """What the studies measure, against answers that are known otherwise."""
 
-import math
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -66,18 +64,16 @@ def test_our_methods_share_a_best_value_and_pypesto_has_its_own():
 
 def test_distances_are_averaged_within_a_data_set_and_then_compared_in_pairs():
     def fit(seed, unknown, treatment, size):
-        errors, decades = {"a": 3 * size, "b": -4 * size}, {"a": 0.5, "b": math.inf}
-        return {"problem": "p", "seed": seed, "unknown": unknown, "treatment": treatment} | {
-            "errors": errors,
-            "decades": None if unknown else decades,
-        }
+        case = {"problem": "p", "seed": seed, "unknown": unknown, "treatment": treatment}
+        return case | {"errors": {"a": 3 * size, "b": -4 * size}, "missed": False}
 
     records = [fit(seed, [], "known", 0.0) for seed in (0, 1)]
     for seed, linear in enumerate((3.0, 5.0)):
         records += [fit(seed, ["u"], "spline", 1.0), fit(seed, ["v"], "spline", 3.0)]
         records += [fit(seed, [id_], "linear", linear) for id_ in "uv"]
-    every, determined = shown_inference.show(records).tables["distances"].to_dict("records")
-    assert (every["Spline"], every["Linear"], determined["Spline"]) == (5.0, 10.0, 6.0)
+    tables = shown_inference.show(records).tables
+    (every,) = tables["distance"].to_dict("records")
+    assert (every["Spline"], every["Linear"], tables["median_error"]["Spline"][0]) == (5, 10, 7)
     # The differences are -2.5 and -7.5, and Student's quantile is 12.706.
     assert every["Spline less linear"] == "-5.000 ± 31.766"
 

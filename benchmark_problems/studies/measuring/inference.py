@@ -6,15 +6,17 @@ An observable with a known mapping is quantitative: its instrument is a given st
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pandas as pd
 import petab.v1 as petab
 import pypesto
 
 import semiquant_ext as sq
 from benchmark_problems.bench.records import Record
-from benchmark_problems.studies.measuring.methods import QUIETLY, interval_decades
+from benchmark_problems.studies.measuring.methods import QUIETLY
 from benchmark_problems.studies.sources import Source
 from benchmark_problems.truth import read_truth
+
+ROUNDS = 3
+_SEED_STEP = 1_000_000
 
 
 def measure(source: Source, cases: list[tuple[int, list[str]]], starts: int) -> Iterator[Record]:
@@ -46,15 +48,24 @@ def variant(source: Source, seed: int, unknown: Sequence[str], treatment: str) -
 
 
 def _fit(source: Source, seed: int, unknown: list[str], treatment: str, starts: int) -> Record:
+    """No start is at the truth, or what the readings do not determine would stay there.
+
+    But a fit that is worse than the truth has missed the optimum, and gets more starts.
+    """
     problem = variant(source, seed, unknown, treatment)
-    # No start from the truth: what the readings do not determine would stay there.
-    result = sq.fit(problem, starts, seed, **QUIETLY)
-    estimates = problem.objective.explain(result.optimize_result.list[0].x).parameters
-    truth = pd.Series(read_truth(source.yaml(seed).parent).parameters)
+    truth, ids = read_truth(source.yaml(seed).parent), problem.get_reduced_vector(problem.x_names)
+    true_point = np.log10([truth.parameters[id_] for id_ in ids])
+    found, true_value = [], problem.objective(true_point)
+    for turn in range(ROUNDS):
+        result = sq.fit(problem, starts, seed + turn * _SEED_STEP, **QUIETLY)
+        found.append(result.optimize_result.list[0])
+        if not (missed := bool(found[-1].fval > true_value)):
+            break
+    errors = problem.get_reduced_vector(min(found, key=lambda start: start.fval).x) - true_point
     return {
         "seed": seed,
         "unknown": unknown,
         "treatment": treatment,
-        "errors": np.log10(pd.Series(estimates)[truth.index] / truth).to_dict(),
-        "decades": interval_decades(result) if treatment == "known" else None,
+        "errors": dict(zip(ids, errors.tolist(), strict=True)),
+        "missed": missed,
     }

@@ -35,10 +35,3 @@ def nominal_points(problem: Any) -> list[Floats]:
     """The free parameters' nominal values as a start point, if the table has them all."""
     point = np.clip(problem.get_reduced_vector(problem.objective.nominal), problem.lb, problem.ub)
     return [point] if np.isfinite(point).all() else []
-
-
-def interval_decades(result: Any) -> dict[str, float]:
-    """The decades that each 95% Fisher interval spans; infinite unless it is positive."""
-    table = sq.fisher_intervals(result).set_index("parameterId")
-    ratios = (table["upper"] / table["lower"]).where(table["lower"] > 0, np.inf)
-    return np.log10(ratios).to_dict()

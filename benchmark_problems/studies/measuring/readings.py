@@ -10,7 +10,7 @@ import pypesto
 
 import semiquant_ext as sq
 from benchmark_problems.bench.records import Record
-from benchmark_problems.studies.measuring.methods import QUIETLY, interval_decades, nominal_points
+from benchmark_problems.studies.measuring.methods import QUIETLY, nominal_points
 from benchmark_problems.studies.sources import Source
 
 CLEAR_GAIN = 4.0
@@ -73,7 +73,7 @@ def _moves(
     after = problem.objective.explain(result.optimize_result.list[0].x).parameters
     table = sq.fisher_intervals(given).set_index("parameterId")
     table = table.drop(columns="method")
-    table = table.assign(after=pd.Series(after), decades=pd.Series(interval_decades(given)))
+    table = table.assign(after=pd.Series(after))
     in_model = _words(run, "model*", "condition*") - _words(run, "measurement*")
     nll = sq.compare({"before": given, "after": result}).set_index("run")["nll"]
     return {

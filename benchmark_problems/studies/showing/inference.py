@@ -7,45 +7,37 @@ from matplotlib.axes import Axes
 from benchmark_problems.bench.records import Record
 from benchmark_problems.studies.showing import writing as w
 
-DETERMINED = 1.0
-"""With all mappings known, a determined parameter's median interval spans fewer decades."""
 _COLOURS = {"known": w.BLUE, "spline": w.GREEN, "linear": w.ORANGE, "discarded": w.PINK}
+# The first is the paper's. A few parameters that the readings leave open make most of it.
+_MEASURES = {
+    "distance": lambda errors: np.linalg.norm(errors, axis=1) / errors.shape[1],
+    "median error": lambda errors: np.median(np.abs(errors), axis=1),
+}
 
 
 def show(records: list[Record]) -> w.Page:
-    problems = pd.DataFrame(records).groupby("problem", sort=False)
-    figure, axes = w.panels(2, len(problems), 2.2, sharex="col")
-    rows = []
+    frame = pd.DataFrame(records)
+    frame["count"] = frame["unknown"].map(len)
+    problems = frame.groupby("problem", sort=False)
+    figure, axes = w.panels(len(_MEASURES), len(problems), 2.2, sharex="col")
+    rows: dict[str, list[Record]] = {name: [] for name in _MEASURES}
     for column, (problem, fits) in zip(axes.T, problems, strict=True):
-        every = list(fits["errors"].iloc[0])
-        widths = pd.DataFrame(fits["decades"].dropna().tolist())[every].median()
-        for ax, ids in zip(column, (every, list(widths.index[widths < DETERMINED])), strict=True):
-            words = f"all {len(ids)}" if ids is every else f"{len(ids)} determined"
-            ax.set_title(f"{problem}: {words}")
-            if ids:
-                table = distances(fits, ids)
-                _draw(ax, table)
-                rows += [{"Problem": problem, "Parameters": words, **row} for row in _rows(table)]
-            else:
-                ax.set_yticks([])
-        column[1].set(xlabel="unknown mappings", xticks=fits["unknown"].map(len).unique())
-    for ax in axes[:, 0]:
-        ax.set_ylabel("distance / parameters")
+        errors = pd.DataFrame(fits["errors"].tolist()).to_numpy()
+        for ax, (name, measure) in zip(column, _MEASURES.items(), strict=True):
+            # Sets of one size share their noise, so they are averaged: data sets are independent.
+            scored = fits.assign(score=measure(errors))
+            table = scored.pivot_table("score", ["count", "seed"], "treatment")
+            table = table.reindex(columns=list(_COLOURS))
+            _draw(ax, table)
+            rows[name] += [{"Problem": problem, **row} for row in _rows(table)]
+        column[0].set_title(problem)
+        column[-1].set(xlabel="unknown mappings", xticks=fits["count"].unique())
+    for ax, name in zip(axes[:, 0], _MEASURES, strict=True):
+        ax.set_ylabel(f"{name}, decades")
     w.legend_below(figure)
-    return w.Page("Parameter errors", figure, {"distances": pd.DataFrame(rows)})
-
-
-def distances(fits: pd.DataFrame, ids: list[str]) -> pd.DataFrame:
-    """The paper's measure, by count and data set, with a column for each treatment.
-
-    Sets of one size are averaged first: they share their noise, so only data sets are independent.
-    """
-    errors = pd.DataFrame(fits["errors"].tolist())[ids]
-    scored = fits.assign(
-        distance=np.linalg.norm(errors, axis=1) / len(ids), count=fits["unknown"].map(len)
-    )
-    table = scored.pivot_table("distance", ["count", "seed"], "treatment")
-    return table.reindex(columns=list(_COLOURS))
+    tables = {name.replace(" ", "_"): pd.DataFrame(table) for name, table in rows.items()}
+    misses = problems["missed"].agg(**{"Fits": "size", "Worse than the truth": "sum"})
+    return w.Page("Parameter errors", figure, tables | {"misses": misses.reset_index()})
 
 
 def _draw(ax: Axes, table: pd.DataFrame) -> None:

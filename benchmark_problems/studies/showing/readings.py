@@ -6,8 +6,9 @@ from matplotlib.axes import Axes
 
 from benchmark_problems.bench.records import Record
 from benchmark_problems.studies.showing import writing as w
-from benchmark_problems.studies.showing.inference import DETERMINED
 
+_DETERMINED = 10
+"""The ends of a determined parameter's 95% interval differ by a smaller factor."""
 _HEADINGS = {
     "problem": "Problem",
     "observableId": "Observable",
@@ -44,11 +45,15 @@ def show(records: list[Record]) -> w.Page:
     return w.Page("Measured readings", figure, tables)
 
 
+def _short(observable: str) -> str:
+    return observable.removeprefix("observable_")
+
+
 def _parameters(refit: Record) -> pd.DataFrame:
     table = pd.DataFrame(refit["parameters"])
     with np.errstate(all="ignore"):
         move = np.abs(np.log10(table["after"] / table["estimate"]))
-    return table.assign(move=move, determined=table["decades"] < DETERMINED)
+    return table.assign(move=move, determined=table["upper"] < _DETERMINED * table["lower"])
 
 
 def _moves(refit: Record) -> Record:
@@ -56,7 +61,7 @@ def _moves(refit: Record) -> Record:
     sure = table[table["determined"]]
     return {
         "Problem": refit["problem"],
-        "Splines for": ", ".join(refit["splines"]),
+        "Splines for": ", ".join(map(_short, refit["splines"])),
         "Negative log-likelihood": "{before:.2f} to {after:.2f}".format(**refit["nll"]),
         "Determined parameters": f"{len(sure)} of {len(table)}",
         "Their median move, factor": 10 ** sure["move"].median(),
@@ -71,7 +76,7 @@ def _draw_curves(ax: Axes, observables: list[Record]) -> None:
     for record in observables:
         curve = np.array(record["curve"])
         shape = (curve - curve.min()) / (np.ptp(curve) or 1.0)
-        label = record["observableId"].removeprefix("observable_")
+        label = _short(record["observableId"])
         style = {"lw": 2.2} if record["bent"] else {"lw": 1, "ls": "--"}
         ax.plot(np.linspace(0, 1, len(shape)), shape, label=label, **style)
     ax.set(ylim=(-0.03, 1.45), yticks=[0, 0.5, 1])

@@ -68,5 +68,5 @@ def write(output: Path, page: Page) -> None:
         text = (
             table.astype(object).where(table.notna(), None).to_markdown(index=False, floatfmt=".3g")
         )
-        parts += [f"## {name.capitalize()}", text]
+        parts += [f"## {name.capitalize().replace('_', ' ')}", text]
     output.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
