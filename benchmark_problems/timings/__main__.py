@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
 from benchmark_problems.bench.report import write_report
 from benchmark_problems.timings import analyses, commands, loading, readings, searches
@@ -51,6 +52,8 @@ def _time(rows: list[Row], stopwatch: Stopwatch) -> str:
         importlib.import_module(name)
     # Otherwise some rows would pay for a collection of the libraries' objects, and others not.
     gc.freeze()
+    # pyPESTO's progress bars leave a thread, beside which our workers would have to start afresh.
+    tqdm.monitor_interval = 0
     table, flagged = new_table(), 0
     for row in rows:
         flagged += bool(add_row(table, row, [stopwatch(row, size) for size in row.inputs[:2]]))

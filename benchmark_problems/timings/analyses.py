@@ -1,6 +1,6 @@
 """Profiles, sampling, prediction, the verdict and the report."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 import numpy as np
@@ -23,9 +23,9 @@ from benchmark_problems.timings.workshop import (
 from semiquant_ext.arrays import Floats
 from semiquant_ext.uncertainty.posterior import Posterior
 
-ROWS = (100, 1_000)
+ROWS = (40, 400)
 CHAINS, DRAWS = 2, 250
-STEPS = 1_000
+STEPS = 750
 """Of each of pyPESTO's chains. The first fifth is its warm-up."""
 
 
@@ -77,7 +77,7 @@ def rows(shop: Workshop) -> Iterator[Row]:
     yield splines.row("invert", PYTHON, invert)
     yield splines.row("verdict", PYTHON, verdict)
     yield by_rows(1_000, 20_000).row("compare", PYTHON, compare)
-    for pair in by_rows(1_000, 20_000), by_conditions(25, 500), COLLECTION:
+    for pair in by_rows(500, 10_000), by_conditions(25, 500), COLLECTION:
         yield pair.row("Fisher intervals", PYTHON, fisher)
         yield pair.row("report", PYTHON, report)
 
@@ -86,14 +86,14 @@ def _beside_pypesto(shop: Workshop) -> Iterator[Row]:
     """With known noise, both tools have the same objective and the same parameters."""
 
     def profile(source: Source) -> Job:
-        return partial(sq.profile, shop.fitted(source), **ALONE)
+        result = shop.fitted(source)
+        return partial(sq.profile, result, result.problem.x_names[:1], **ALONE)
 
     def parameter_profile(load: Loader, source: Source) -> Job:
         problem = load(source)
         result = shop.pypesto(source).descend(problem, shop.fitted(source).optimize_result[0].x)
-        return partial(
-            pypesto.profile.parameter_profile, problem, result, fides(), progress_bar=False
-        )
+        options = {"profile_index": [0], "progress_bar": False}
+        return partial(pypesto.profile.parameter_profile, problem, result, fides(), **options)
 
     def sample(source: Source) -> Job:
         result = shop.fitted(source)
@@ -104,26 +104,29 @@ def _beside_pypesto(shop: Workshop) -> Iterator[Row]:
 
         return job
 
-    def metropolis(load: Loader, source: Source) -> Job:
+    def metropolis(load: Loader, steps: int, source: Source) -> Callable[[], Floats]:
         problem, start = load(source), shop.fitted(source).optimize_result[0].x
 
         def chain() -> Floats:
             sampler = pypesto.sample.AdaptiveMetropolisSampler({"show_progress": False})
             sampler.initialize(problem, start)
-            sampler.sample(STEPS)
-            return sampler.get_samples().trace_x[0, STEPS // 5 :]
+            sampler.sample(steps)
+            return sampler.get_samples().trace_x[0, steps // 5 :]
 
         np.random.seed(0)  # noqa: NPY002  pyPESTO's samplers use the global generator
+        return chain
+
+    def sample_in_pypesto(source: Source) -> Job:
+        chain = metropolis(shop.stock, STEPS, source)
         return lambda: _effective(np.array([chain() for _ in range(CHAINS)]))
 
     known = by_rows(*ROWS, "known")
-    for feature, ours, by_hook, capped in (
-        ("profiles", profile, parameter_profile, True),
-        ("an effective draw", sample, metropolis, False),
-    ):
-        theirs = partial(by_hook, shop.stock)
-        yield known.row(feature, PYTHON, ours, theirs, capped)
-        yield known.row(feature, HOOK, partial(by_hook, shop.hook), theirs, capped)
+    hook, theirs = (partial(parameter_profile, load) for load in (shop.hook, shop.stock))
+    yield known.row("one profile", PYTHON, profile, theirs)
+    yield known.row("one profile", HOOK, hook, theirs)
+    yield known.row("an effective draw", PYTHON, sample, sample_in_pypesto, capped=False)
+    hook, theirs = (partial(metropolis, load, 100) for load in (shop.hook, shop.stock))
+    yield known.row("100 steps of adaptive Metropolis", HOOK, hook, theirs)
 
 
 def _effective(draws: Floats) -> Done:

@@ -1,7 +1,7 @@
 """A generated problem of any size, on which no default was tuned.
 
 A dose decays, and each further species follows the saturated level of the one before it. The last
-is read. One table of observables serves all designs, so that each tool compiles a model once.
+is read. Designs share their table of observables, so that pyPESTO compiles few models.
 """
 
 from dataclasses import dataclass
@@ -126,7 +126,9 @@ def _marks(design: Design, frame: pd.DataFrame) -> dict[str, object]:
     }
 
 
-def _observables(output: str) -> pd.DataFrame:
+def _observables(design: Design) -> pd.DataFrame:
+    """AMICI gives pyPESTO no Fisher matrix for a model that has one of the last two."""
+    names, output = ["normal", "relative", "laplace", "logged"], design.output
     scaled = f"observableParameter1_relative * {output} + observableParameter2_relative"
     return pd.DataFrame(
         {
@@ -136,7 +138,7 @@ def _observables(output: str) -> pd.DataFrame:
             "observableTransformation": "log10" if name == "logged" else "lin",
             "noiseDistribution": "laplace" if name == "laplace" else "normal",
         }
-        for name in ("normal", "relative", "laplace", "logged")
+        for name in (names[:2] if design.observable in names[:2] else names)
     )
 
 
@@ -168,7 +170,7 @@ def write(design: Design, folder: Path) -> Path:
     """Returns the YAML file."""
     tables = {
         "condition": pd.DataFrame(doses(design).items(), columns=["conditionId", "dose"]),
-        "observable": _observables(design.output),
+        "observable": _observables(design),
         "measurement": measurements(design),
         "parameter": _parameters(design),
     }

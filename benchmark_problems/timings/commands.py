@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 import semiquant_ext as sq
-from benchmark_problems.timings.analyses import CHAINS, DRAWS
+from benchmark_problems.timings.analyses import CHAINS, DRAWS, ROWS
 from benchmark_problems.timings.cascade import Design
 from benchmark_problems.timings.loading import SHEETS, write_sheet
 from benchmark_problems.timings.row import COMMAND, Done, Job, Row
@@ -47,7 +47,7 @@ def rows(shop: Workshop) -> Iterator[Row]:
     yield SHEETS.row("init", COMMAND, init)
     yield SHEETS.row("simulate", COMMAND, lambda source: on_problem("simulate", source=source))
     fit = partial(on_problem, "fit", "--starts", 4, *ONE_WORKER, "--out")
-    yield by_rows(200, 4_000).row("4 default starts", COMMAND, lambda source: fit(source=source))
+    yield by_rows(100, 2_000).row("4 default starts", COMMAND, lambda source: fit(source=source))
     yield Row("resume for one start", COMMAND, STARTS, resume)
 
     @cache
@@ -73,7 +73,7 @@ def rows(shop: Workshop) -> Iterator[Row]:
         "report": (),
     }
     for command, options in commands.items():
-        yield by_rows(100, 1_000).row(command, COMMAND, partial(on_run, command, options))
+        yield by_rows(*ROWS).row(command, COMMAND, partial(on_run, command, options))
 
 
 def semiquant(*arguments: object) -> Done:

@@ -46,7 +46,7 @@ def rows(shop: Workshop) -> Iterator[Row]:
         problem = shop.stock(source)
         return partial(problem.objective.check_grad_multi_eps, shop.points(source, problem)[0])
 
-    for pair in by_rows(200, 4_000, "known"), COLLECTION:
+    for pair in by_rows(40, 400, "known"), COLLECTION:
         yield pair.row("check the gradient", PYTHON, check, check_in_pypesto)
 
     def init(design: Design) -> Job:

@@ -34,15 +34,17 @@ class _Stopped(BaseException):
     """No ``Exception``, or pyPESTO would take it for a failed start and go on."""
 
 
-def _stop(*_: object) -> None:
-    raise _Stopped
-
-
 def _within(cap: float, call: Callable[[], Found]) -> Found:
     """The cap, unless it is 0, counts the CPU seconds of this process alone."""
-    signal.signal(signal.SIGPROF, _stop)
-    # It rings again, in case a bare ``except`` has swallowed it.
-    signal.setitimer(signal.ITIMER_PROF, cap, 0.5)
+    end = time.process_time() + cap
+
+    def stop(*_: object) -> None:
+        if time.process_time() >= end:
+            raise _Stopped
+
+    signal.signal(signal.SIGPROF, stop)
+    # It rings again: on a busy machine it is early, and a bare ``except`` may swallow it.
+    signal.setitimer(signal.ITIMER_PROF, cap, 0.05)
     try:
         return call()
     finally:
@@ -78,9 +80,9 @@ class Stopwatch:
         ours = Timing(**records.once(lambda: time_job(row.ours(size))._asdict()))
         if row.theirs is None:
             return ours, None
-        records = RecordFile(self.out, f"pypesto-{name}")
+        records = RecordFile(self.out, f"pypesto-{name}", self.cap)
         known = [Timing(**record) for record in records.read()]
-        if known and not (known[-1].stopped and known[-1].seconds < max(self.cap, ours.seconds)):
+        if known and not (known[-1].stopped and known[-1].seconds < ours.seconds):
             return ours, known[-1]
         try:
             job = _within(LONGEST_SETUP, partial(row.theirs, size))

@@ -23,8 +23,8 @@ from benchmark_problems.timings.workshop import (
 from semiquant_ext.errors import SemiquantError
 
 ROWS, GELS = (500, 10_000), (15, 300)
-FEW_ROWS = (100, 2_000)
-"""Where pyPESTO has to load them."""
+FEW_ROWS, FEWEST_ROWS = (100, 2_000), (40, 320)
+"""Where pyPESTO has to load them, without and with inner parameters."""
 MAPPINGS = {
     "spline": sq.Spline(),
     "spline of either direction": sq.Spline(direction="auto"),
@@ -55,10 +55,10 @@ SHARED = {
     "outer laplace noise": by_rows(*FEW_ROWS, "laplace"),
     "outer log10 noise": by_rows(*FEW_ROWS, "logged"),
     "censored": by_rows(*FEW_ROWS, "known", censored=True),
-    "ordinal": by_rows(40, 200, "ordinal"),
-    "the paper's spline": by_rows(*FEW_ROWS),
-    "scale and offset": by_rows(*FEW_ROWS, "relative"),
-    "scales and offsets": by_conditions(5, 100),
+    "ordinal": by_rows(*FEWEST_ROWS, "ordinal"),
+    "the paper's spline": by_rows(*FEWEST_ROWS),
+    "scale and offset": by_rows(*FEWEST_ROWS, "relative"),
+    "scales and offsets": by_conditions(4, 32),
     # Each species brings a parameter, and the sensitivities are one for each pair of the two.
     "larger model": Pair(
         Inputs(2 * 3, 30 * 31, "sensitivities"), lambda n: Design(100, "known", species=int(n**0.5))
@@ -68,8 +68,8 @@ SHARED = {
 
 
 def rows(shop: Workshop) -> Iterator[Row]:
-    def ours(pair: Pair, name: str, orders: tuple[int, ...] = (0, 1), **options: Any) -> Row:
-        evaluate = partial(_evaluate, shop, partial(shop.load, **options), orders)
+    def ours(pair: Pair, name: str, **options: Any) -> Row:
+        evaluate = partial(_evaluate, shop, partial(shop.load, **options), (0, 1))
         return pair.row(f"gradient: {name}", PYTHON, evaluate)
 
     def both(pair: Pair, feature: str, orders: tuple[int, ...]) -> Row:
@@ -81,7 +81,7 @@ def rows(shop: Workshop) -> Iterator[Row]:
     for pair in SHARED["known noise"], COLLECTION:
         yield both(pair, "value", (0,))
         yield both(pair, "Fisher matrix", (0, 1, 2))
-    plain = by_rows(*ROWS)
+    plain, per_gel = by_rows(*ROWS), {"normal": sq.Spline(per="gel")}
     for name, mapping in MAPPINGS.items():
         yield ours(plain, name, mappings={"normal": mapping})
     for name, noise in NOISES.items():
@@ -90,14 +90,17 @@ def rows(shop: Workshop) -> Iterator[Row]:
             yield ours(by_rows(*ROWS, counts=noise.counts), f"spline, {name}", **family)
         censored = by_rows(*ROWS, counts=noise.counts, censored=True)
         yield ours(censored, f"spline, {name}, censored", **family)
-        per_gel = {"normal": sq.Spline(per="gel")}
         gels = by_gels(*GELS, counts=noise.counts)
-        yield ours(gels, f"splines, {name}", (0, 1, 2), mappings=per_gel, **family)
+        yield ours(gels, f"splines, {name}", mappings=per_gel, **family)
     yield ours(by_rows(*ROWS, "ordinal"), "ordinal")
-    yield ours(by_conditions(*GELS), "scales and offsets", (0, 1, 2))
+    yield ours(by_conditions(*GELS), "scales and offsets")
+    fisher = partial(_evaluate, shop, partial(shop.load, mappings=per_gel), (0, 1, 2))
+    yield by_gels(*GELS).row("Fisher matrix, splines", PYTHON, fisher)
     yield ours(plain, "spline, barrier solver", inner_solver="barrier")
     yield ours(plain, "spline, joint", hierarchical=False)
-    yield ours(by_rows(100, 2_000), "spline, adjoint", sensitivities="adjoint")
+    for pair in SHARED["known noise"], SHARED["larger model"]:
+        yield ours(pair, "adjoint", sensitivities="adjoint")
+    yield ours(SHARED["larger model"], "forward", sensitivities="forward")
     series = Pair(Inputs(15, 300, "series"), lambda n: Design(10 * n, conditions=n))
     for name in TRANSFORMS:
         yield ours(series, f"transform {name}", transforms={"normal": name})
@@ -115,9 +118,10 @@ def _evaluate(shop: Workshop, load: Loader, orders: tuple[int, ...], source: Sou
     points = cycle(shop.points(source, problem))
 
     def job() -> None:
-        found = problem.objective(next(points), orders, return_dict=True)
+        found = problem.objective(next(points), orders)
         # A failed evaluation ends early, and would flatter its tool.
-        if not np.isfinite(found["fval"]):
+        if not np.isfinite(found[0] if len(orders) > 1 else found):
             raise SemiquantError(f"The objective of {source} is not finite near its nominal point.")
 
+    job()  # the first call builds solvers
     return job

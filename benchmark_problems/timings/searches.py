@@ -1,9 +1,8 @@
-"""Each optimiser from one start, and what a run of many starts costs besides them."""
+"""Each optimiser from the same starts, and what a run of many starts costs besides them."""
 
 import logging
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pypesto
@@ -13,84 +12,103 @@ from pypesto import optimize
 import semiquant_ext as sq
 from benchmark_problems.timings.cascade import Design
 from benchmark_problems.timings.row import HOOK, PYTHON, Done, Inputs, Job, Row
-from benchmark_problems.timings.workshop import ALONE, COLLECTION, Loader, Source, Workshop, by_rows
+from benchmark_problems.timings.workshop import (
+    ALONE,
+    COLLECTION,
+    Loader,
+    Pair,
+    Source,
+    Workshop,
+    by_rows,
+)
+from semiquant_ext.search.settings import DEFAULT_ITERATIONS
 
 AWAY = 0.3
 """Decades between a start and the nominal values, as a standard deviation."""
+SAME_STARTS = 4
+STEPS = {"powell": 2, "cmaes": 8}
+"""Iterations of the optimisers that need many values. The others go on until they converge."""
 STEPS_ON_COLLECTION = 10
-STARTS = Inputs(25, 500, "starts")
+STARTS = Inputs(10, 200, "starts")
 CHEAP = Design(40, "known")
 
 
-def fides(**options: int) -> optimize.Optimizer:
-    return optimize.FidesOptimizer(verbose=logging.ERROR, options=options)
+def fides(steps: int = DEFAULT_ITERATIONS) -> optimize.Optimizer:
+    return optimize.FidesOptimizer(verbose=logging.ERROR, options={"maxiter": steps})
+
+
+def scipy(method: str, limit: str, steps: int) -> optimize.Optimizer:
+    return optimize.ScipyOptimizer(method, options={limit: steps})
+
+
+def cma(steps: int) -> optimize.Optimizer:
+    return optimize.CmaOptimizer(options={"maxiter": steps, "seed": 1, "verbose": -9})
 
 
 # Ours by name, each with its like in pyPESTO.
-OPTIMIZERS: dict[str, Callable[[], optimize.Optimizer] | None] = {
+OPTIMIZERS: dict[str, Callable[[int], optimize.Optimizer] | None] = {
     "fides": fides,
     "gntr": fides,
-    "trf": partial(optimize.ScipyOptimizer, "ls_trf"),
-    "lbfgs": partial(optimize.ScipyOptimizer, "L-BFGS-B"),
-    "powell": partial(optimize.ScipyOptimizer, "Powell"),
-    "cmaes": lambda: optimize.CmaOptimizer(options={"verbose": -9, "seed": 1, "maxiter": 1000}),
+    "trf": partial(scipy, "ls_trf", "max_nfev"),
+    "lbfgs": partial(scipy, "L-BFGS-B", "maxiter"),
+    "powell": partial(scipy, "Powell", "maxiter"),
+    "cmaes": cma,
     "horizon": None,
     "ms": None,
 }
 
 
 def rows(shop: Workshop) -> Iterator[Row]:
-    def fit(source: Source, **options: object) -> Job:
+    def fit(name: str, count: int, steps: int, source: Source) -> Job:
         problem = shop.load(source)
-        start = shop.points(source, problem, AWAY)[:1]
-        return lambda: _reached(sq.fit(problem, startpoints=start, **ALONE | options))
+        starts = shop.points(source, problem, AWAY)[:count]
+        options = ALONE | {"startpoints": starts, "optimizer": name, "max_iterations": steps}
+        return lambda: _reached(sq.fit(problem, **options))
 
-    def minimize(load: Loader, optimizer: Callable[[], optimize.Optimizer], source: Source) -> Job:
+    def minimize(load: Loader, like: Callable, count: int, steps: int, source: Source) -> Job:
         problem = load(source)
-        problem.set_x_guesses([problem.get_full_vector(shop.points(source, problem, AWAY)[0])])
-        return lambda: _reached(optimize.minimize(problem, optimizer(), 1, progress_bar=False))
+        starts = shop.points(source, problem, AWAY)[:count]
+        problem.set_x_guesses([problem.get_full_vector(start) for start in starts])
+        return lambda: _reached(optimize.minimize(problem, like(steps), count, progress_bar=False))
 
-    known = by_rows(100, 2_000, "known")
-    for name, like in OPTIMIZERS.items():
-        theirs = like and partial(minimize, shop.stock, like)
-        yield known.row(f"optimiser {name}", PYTHON, partial(fit, optimizer=name), theirs)
-        if like and name != "gntr":
-            yield known.row(f"optimiser {name}", HOOK, partial(minimize, shop.hook, like), theirs)
-    feature, brief = f"{STEPS_ON_COLLECTION} steps of fides", {"maxiter": STEPS_ON_COLLECTION}
-    hook, theirs = (
-        partial(minimize, load, partial(fides, **brief)) for load in (shop.hook, shop.stock)
-    )
-    yield COLLECTION.row(feature, PYTHON, partial(fit, max_iterations=STEPS_ON_COLLECTION), theirs)
-    yield COLLECTION.row(feature, HOOK, hook, theirs)
+    def compared(pair: Pair, name: str, count: int, steps: int) -> Iterator[Row]:
+        feature = f"{name}, {count} start{'s' * (count > 1)}"
+        feature += f" of {steps} steps" * (steps < DEFAULT_ITERATIONS)
+        ours = partial(fit, name, count, steps)
+        if (like := OPTIMIZERS[name]) is None:
+            yield pair.row(feature, PYTHON, ours)
+            return
+        hook, theirs = (partial(minimize, at, like, count, steps) for at in (shop.hook, shop.stock))
+        yield pair.row(feature, PYTHON, ours, theirs)
+        if name != "gntr":
+            yield pair.row(feature, HOOK, hook, theirs)
+
+    for name in OPTIMIZERS:
+        steps = STEPS.get(name, DEFAULT_ITERATIONS)
+        yield from compared(by_rows(40, 400, "known"), name, SAME_STARTS, steps)
+    yield from compared(COLLECTION, "fides", 1, STEPS_ON_COLLECTION)
 
     def search(source: Source) -> Job:
         problem = shop.load(source)
         return lambda: _reached(sq.fit(problem, 4, **ALONE))
 
-    yield by_rows(200, 4_000).row("4 default starts", PYTHON, search)
+    yield by_rows(100, 2_000).row("4 default starts", PYTHON, search)
     yield from _long_runs(shop)
 
 
 def _long_runs(shop: Workshop) -> Iterator[Row]:
-    """Every start begins at the optimum, so that most of the time is the run's own."""
-
-    def at_optimum(count: int) -> np.ndarray:
-        return np.tile(shop.fitted(CHEAP).optimize_result[0].x, (count, 1))
+    """Each start takes one step, so that much of the time is the run's own."""
 
     def fit(count: int) -> Job:
-        problem, points = shop.load(CHEAP), at_optimum(count)
-        return lambda: sq.fit(problem, out=shop.folder(), startpoints=points, **ALONE)
+        problem = shop.load(CHEAP)
+        options = ALONE | {"startpoints": shop.points(CHEAP, problem)[:count], "max_iterations": 1}
+        return lambda: sq.fit(problem, out=shop.folder(), **options)
 
-    def minimize(load: Loader, count: int) -> Callable[[], Path]:
+    def minimize(load: Loader, count: int) -> Job:
         problem = load(CHEAP)
-        problem.set_x_guesses(at_optimum(count))
-
-        def job() -> Path:
-            path = shop.folder() / "result.h5"
-            optimize.minimize(problem, fides(), count, progress_bar=False, filename=str(path))
-            return path
-
-        return job
+        problem.set_x_guesses(shop.points(CHEAP, problem)[:count])
+        run = partial(optimize.minimize, problem, fides(1), count, progress_bar=False)
+        return lambda: run(filename=str(shop.folder() / "result.h5"))
 
     def resume(count: int) -> Job:
         stored = shop.run_folder(CHEAP, count)
@@ -116,4 +134,5 @@ def _long_runs(shop: Workshop) -> Iterator[Row]:
 
 
 def _reached(result: pypesto.Result) -> Done:
-    return Done(f"{result.optimize_result[0].fval:.2f}")
+    """The median objective, since a tool could be quick by giving up early."""
+    return Done(f"{np.median(result.optimize_result.fval):.2f}")

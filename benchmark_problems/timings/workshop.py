@@ -20,6 +20,7 @@ from benchmark_problems.timings.cascade import Design
 from benchmark_problems.timings.row import Inputs, Job, Row, Setup
 from semiquant_ext.arrays import Floats
 from semiquant_ext.objective.adapter import Objective
+from semiquant_ext.search.given import point_near
 
 Source: TypeAlias = Design | str
 """A generated problem, or the name of one in the collection."""
@@ -116,8 +117,8 @@ class Workshop:
 
     def points(self, source: Source, problem: Problem, spread: float = SPREAD) -> Floats:
         """Near the nominal one, which for a mapping's shapes only our objective knows."""
-        if isinstance(objective := problem.objective, Objective):
-            return points_near(problem.get_reduced_vector(objective.nominal), problem, spread)
+        if isinstance(problem.objective, Objective):
+            return points_near(point_near(problem, {}), problem, spread)
         return points_near(nominal_point(self.case(source), problem), problem, spread)
 
     def _fitted(self, source: Source) -> Result:
@@ -127,6 +128,6 @@ class Workshop:
     def _run_folder(self, source: Source, starts: int = 1) -> Path:
         """A finished run of starts that take one step."""
         problem, out = self.load(source), self.folder()
-        points = self.points(source, problem)[:1].repeat(starts, axis=0)
+        points = self.points(source, problem)[:starts]
         sq.fit(problem, out=out, startpoints=points, max_iterations=1, **ALONE)
         return out
