@@ -57,3 +57,5 @@ from .transforms.initial import Initial as Initial
 from .transforms.peak import Peak as Peak
 from .transforms.unit import UnitRange as UnitRange
 from .transforms.zscore import ZScore as ZScore
+from .tables.hybrid.networks import Network as Network
+from .tables.hybrid.training import Training as Training

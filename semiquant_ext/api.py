@@ -37,6 +37,7 @@ from semiquant_ext.search.results import gather
 from semiquant_ext.search.settings import Choice, SearchSettings
 from semiquant_ext.simulation.protocol import Accuracy
 from semiquant_ext.tables.additions import with_additions
+from semiquant_ext.tables.hybrid.joining import with_declared
 from semiquant_ext.tables.layout import lay_out
 from semiquant_ext.tables.read import read_study
 from semiquant_ext.tables.settings import read_settings
@@ -59,6 +60,8 @@ def load(
     constraints: Sequence[str] | None = None,
     standards: Mapping[str, ArrayLike] | None = None,
     fix: Mapping[str, float] | None = None,
+    networks: Mapping[str, Any] | None = None,
+    training: Any = None,
     hierarchical: bool = True,
     inner_solver: str = "auto",
     sensitivities: str = "auto",
@@ -82,6 +85,11 @@ def load(
         By observable id, pairs of a known amount and its reading, which join the measurements.
     fix
         Values on linear scale by parameter id, inner parameters too. These are not estimated.
+    networks
+        By name, a ``Network`` or its settings, in place of those in the files. They make the model
+        a hybrid one. ``{}`` gives the mechanistic model of a hybrid problem.
+    training
+        A ``Training`` or some of its settings, which override those in the files.
     hierarchical
         If false, the inner parameters join the outer vector, with the same likelihood.
     inner_solver
@@ -98,7 +106,7 @@ def load(
         study = problem
     else:
         files = with_additions(load_files(_source(problem)), constraints, standards)
-        study = read_study(files, mentioned)
+        study = read_study(with_declared(files, networks, training), mentioned)
     if fix:
         study = read_study(with_values(study, fix, fix=True), mentioned)
     layout = lay_out(study, read_settings(study, mappings, noise, simulator, transforms=transforms))

@@ -117,7 +117,10 @@ TRANSFORMS = Registry(
 SIMULATORS = Registry(
     "simulator",
     "semiquant_ext.simulators",
-    {"amici": "semiquant_ext.simulation.amici_simulator:AmiciSimulator"},
+    {
+        "amici": "semiquant_ext.simulation.amici_simulator:AmiciSimulator",
+        "jax": "semiquant_ext.ude.simulator:JaxSimulator",
+    },
 )
 
 register_mapping = MAPPINGS.register

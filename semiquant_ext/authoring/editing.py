@@ -17,7 +17,7 @@ def with_values(study: Study, values: Mapping[str, Any], *, fix: bool) -> Proble
     """The files with other nominal values. A constant of the model gets a row if it has none."""
     if not isinstance(values, Mapping):
         raise InputError(f"Expected values by parameter id, as in {{'k1': 0.5}}, found {values!r}.")
-    files, known = study.files, {parameter.id for parameter in study.parameters}
+    files, known = study.files, {parameter.id for parameter in study.stated}
     valid = known | study.model_ids
     if unknown := [name for name in values if name not in valid]:
         raise InputError(
@@ -36,7 +36,7 @@ def with_values(study: Study, values: Mapping[str, Any], *, fix: bool) -> Proble
         for name in values
         if name not in known
     ]
-    table = files.frame("parameters").assign(parameterId=[p.id for p in study.parameters])
+    table = files.frame("parameters").assign(parameterId=[p.id for p in study.stated])
     table = pd.concat([table, pd.DataFrame(added, dtype=object)], ignore_index=True)
     new = table["parameterId"].map(cells).astype(object)
     table["nominalValue"] = new.where(new.notna(), table.get("nominalValue", ""))

@@ -78,7 +78,7 @@ def estimates(fit: BestFit) -> list[Estimate]:
             region.upper[slot],
             "inner" if p.id in best.inner_parameters else "outer" if slot in free else "fixed",
         )
-        for slot, p in enumerate(fit.evaluator.layout.study.parameters)
+        for slot, p in enumerate(fit.evaluator.layout.study.stated)
     ]
     return sorted(found, key=lambda estimate: ("outer", "inner", "fixed").index(estimate.place))
 

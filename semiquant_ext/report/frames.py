@@ -14,7 +14,7 @@ def parameter_frame(problem: Problem, best: Explanation) -> pd.DataFrame:
     """The user's parameter table with the estimates as nominal values: still valid PEtab."""
     layout: Layout = problem.objective.evaluator.layout
     table = layout.study.files.frame("parameters")
-    stated, estimates = layout.study.parameters, best.parameters | best.inner_parameters
+    stated, estimates = layout.study.stated, best.parameters | best.inner_parameters
     # A scale that a mapping has taken over has no estimate, only a neutral value.
     values = np.array(
         [

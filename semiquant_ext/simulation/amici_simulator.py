@@ -10,8 +10,10 @@ import numpy as np
 import sympy
 
 from semiquant_ext.arrays import Floats
+from semiquant_ext.errors import InputError
 from semiquant_ext.simulation.cutting import obstacle
-from semiquant_ext.simulation.model import Model, Recipe, load
+from semiquant_ext.simulation.model import Model, load
+from semiquant_ext.simulation.periods import Recipe
 from semiquant_ext.simulation.planning import plan
 from semiquant_ext.simulation.protocol import Derivatives, Request, Simulation
 from semiquant_ext.simulation.sbml import read_equations
@@ -33,13 +35,9 @@ class AmiciSimulator:
     """Cheap to make, copy and pickle: the compiled model is loaded at the first use."""
 
     def __init__(self, study: Study, outputs: Sequence[sympy.Expr]) -> None:
-        self._recipe = Recipe(
-            sbml=study.files.sbml,
-            version=study.files.version,
-            outputs=tuple(outputs),
-            parameters=tuple(parameter.id for parameter in study.parameters),
-            targets=study.condition_targets,
-        )
+        if study.hybrid:
+            raise InputError("AMICI cannot simulate networks. Leave the simulator out, or name jax.")
+        self._recipe = Recipe.of(study, outputs)
         self._experiments, self._parameters = study.experiments, study.parameters
         self._pilot = Pilot(study)
         self._local = _Local()

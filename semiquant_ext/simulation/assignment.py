@@ -32,7 +32,7 @@ class Assignment:
         self._sources = positions(copies.values(), slots)
         self._arguments = positions(arguments, slots)
         self._by = positions(by, slots)
-        self._evaluate = _function(tuple(rest.values()), arguments) if rest else None
+        self._evaluate = as_function(tuple(rest.values()), arguments) if rest else None
         self._slopes = _slopes(tuple(rest.values()), arguments, by) if by else None
 
     def apply(self, values: Floats, derivatives: Floats | None) -> None:
@@ -53,7 +53,7 @@ class Assignment:
 def evaluator(formulas: Sequence[sympy.Expr], slots: Mapping[str, int]) -> Callable[[Floats], list]:
     """The formulas as a function of the vector of values."""
     names = tuple(sorted(names_in(formulas)))
-    function, arguments = _function(tuple(formulas), names), positions(names, slots)
+    function, arguments = as_function(tuple(formulas), names), positions(names, slots)
     return lambda values: function(*values[arguments])
 
 
@@ -62,12 +62,16 @@ def _real(number: sympy.Expr) -> float:
 
 
 @lru_cache(maxsize=4096)
-def _function(formulas: tuple[sympy.Expr, ...], arguments: tuple[str, ...]) -> Callable:
+def as_function(
+    formulas: tuple[sympy.Expr, ...],
+    arguments: tuple[str, ...],
+    modules: tuple[str, ...] = ("scipy", "numpy"),
+) -> Callable:
     # Generated names keep the user's ids out of the code. 17 digits hold a double exactly.
     safe = {symbol(name): symbol(f"a{index}") for index, name in enumerate(arguments)}
     exact = {n: sympy.Float(n, 17) for f in formulas for n in f.atoms(sympy.Float)}
     code = [f.xreplace(safe | exact | {sympy.zoo: sympy.nan, sympy.I: sympy.nan}) for f in formulas]
-    return sympy.lambdify(list(safe.values()), code, ["scipy", "numpy"], docstring_limit=0)
+    return sympy.lambdify(list(safe.values()), code, list(modules), docstring_limit=0)
 
 
 @lru_cache(maxsize=4096)
@@ -78,4 +82,4 @@ def _slopes(
     # Steps, such as floor and sign, are flat wherever they have a slope at all.
     steps = (sympy.Derivative, sympy.Subs, sympy.DiracDelta)
     flat = tuple(s.xreplace(dict.fromkeys(s.atoms(*steps), sympy.S.Zero)) for s in slopes)
-    return _function(flat, arguments)
+    return as_function(flat, arguments)

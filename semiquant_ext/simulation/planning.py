@@ -13,6 +13,7 @@ from semiquant_ext.arrays import Floats, Ints
 from semiquant_ext.errors import InputError
 from semiquant_ext.simulation.cutting import changes_at_cut, obstacle
 from semiquant_ext.simulation.model import Model
+from semiquant_ext.simulation.periods import require_started
 from semiquant_ext.simulation.protocol import Request
 from semiquant_ext.simulation.sbml import symbol
 from semiquant_ext.simulation.stages import Dependence, Scope, Stage
@@ -59,7 +60,7 @@ def _course(
         time = float(scope.request.segment_starts[segment])
         if reason := obstacle(model.equations, model.recipe.version, experiment):
             raise InputError(reason)
-        _require_started(experiment, starts[first], time)
+        require_started(experiment, starts[first], time)
         first = int(np.searchsorted(starts, time, side="right")) - 1
         starts[first] = time
         cut = changes_at_cut(model, periods[: first + 1])
@@ -70,7 +71,7 @@ def _course(
             changes = model.changes(periods[0], None)
             equilibria[key] = Stage(scope, None, changes, (0.0, math.inf), probes[:0])
         parent = equilibria[key]
-    _require_started(experiment, starts[first], times.min())
+    require_started(experiment, starts[first], times.min())
 
     # A probe at the start of a period sees that period's changes.
     within = np.searchsorted(starts, times, side="right") - 1
@@ -82,11 +83,3 @@ def _course(
         parent = Stage(scope, parent, changes, (starts[number], end), probes[within == number])
         cut = None
         yield parent
-
-
-def _require_started(experiment: Experiment, start: float, time: float) -> None:
-    if not time >= start:
-        raise InputError(
-            f"Experiment {experiment.id!r} is simulated from time {start:g}, and has no value at "
-            f"time {time:g}. Start it earlier."
-        )

@@ -7,11 +7,11 @@ few orders of magnitude: the default absolute tolerance is eight orders below th
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from semiquant_ext.arrays import Floats, Ints
-from semiquant_ext.simulation.model import Model
 from semiquant_ext.simulation.protocol import Accuracy, Request, SimulationError
 from semiquant_ext.tables.study import Experiment, Parameter, Period, Study
 
@@ -35,6 +35,14 @@ class Sizes:
         reach = [0.0 if _positive(p) else max(abs(p.lower), abs(p.upper)) for p in parameters]
         table = np.nan_to_num(reach, nan=unknown, posinf=unknown)
         return np.concatenate((table, np.maximum(self.states, self.scale)))
+
+
+class Model(Protocol):
+    @property
+    def states(self) -> Sequence[str]: ...
+
+    @property
+    def n_outputs(self) -> int: ...
 
 
 Simulate = Callable[[Sequence[Experiment], Request, Floats, Sizes], Floats]

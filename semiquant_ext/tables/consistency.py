@@ -9,6 +9,7 @@ import pandas as pd
 
 from semiquant_ext.tables.checking import Checker, names_in
 from semiquant_ext.tables.faults import Faults, quote, remedy
+from semiquant_ext.tables.files import ProblemFiles
 from semiquant_ext.tables.sbml import ModelIds
 from semiquant_ext.tables.schema import Holds
 from semiquant_ext.tables.study import MEASUREMENT_KINDS, Study
@@ -40,7 +41,7 @@ def check_parameter_ids(
             "Remove this row, or estimate a new parameter that the condition assigns to it."
         ),
     )
-    used = model.kinds.keys() | _words(study, mentioned)
+    used = model.kinds.keys() | table_words(study.files, mentioned)
     unlisted = {name for name, kind in model.kinds.items() if kind == "parameter"} - set(ids)
     table.refuse(
         [name and name not in used for name in table["parameterId"]],
@@ -129,10 +130,10 @@ def check_noise_is_positive(
     measurements.refuse_cells("noiseParameters", bad, complaint)
 
 
-def _words(study: Study, mentioned: str) -> set[str]:
+def table_words(files: ProblemFiles, mentioned: str = "") -> set[str]:
     """Whatever may refer to a parameter. Taken from the text, so a faulty formula counts too."""
-    texts = [json.dumps(study.extension, default=str), mentioned]
-    for kind, table in study.files.tables.items():
+    texts = [json.dumps(files.extension, default=str), mentioned]
+    for kind, table in files.tables.items():
         if kind != "parameters":
             for name, cells in table.columns.items():
                 if table.schema.holds(name) in _MAY_NAME_PARAMETERS or kind == "mapping":

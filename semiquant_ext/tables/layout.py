@@ -94,9 +94,9 @@ class _Builder:
         self.spare = {
             slot: 1.0 if np.isnan(p.nominal) else p.nominal
             for slot, p in enumerate(study.parameters)
-            if p.role and not p.prior
+            if (p.role and not p.prior) or (study.hybrid and p.estimate)
         }
-        """Table parameters that may have no use left, and the values that they then take."""
+        """Table parameters that a mapping or a network may leave no use for, and their values."""
 
     def layout(self) -> Layout:
         study, slots, n_rows = self.study, self.slots, len(self.rows.time)

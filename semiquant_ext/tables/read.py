@@ -11,6 +11,8 @@ from semiquant_ext.tables.conditions import condition_targets, read_conditions, 
 from semiquant_ext.tables.experiments import pair_conditions, read_experiments, refuse_stray_case
 from semiquant_ext.tables.faults import Faults, remedy
 from semiquant_ext.tables.files import ProblemFiles
+from semiquant_ext.tables.hybrid.declaration import Declaration
+from semiquant_ext.tables.hybrid.joining import with_hybrid
 from semiquant_ext.tables.measurements import read_measurements
 from semiquant_ext.tables.observables import read_observables
 from semiquant_ext.tables.parameters import read_parameters
@@ -29,6 +31,8 @@ def read_study(source: Any, mentioned: str = "") -> Study:
     """
     files = load_files(source)
     model = read_model_ids(files.sbml, files.model_origin)
+    if declaration := Declaration.read(files.extension):
+        model = declaration.extended(model)
     if not len(files.tables["measurements"]):
         raise InputError(f"{files.source}: its measurement table has no rows. Add the readings.")
     faults = Faults()
@@ -67,7 +71,7 @@ def read_study(source: Any, mentioned: str = "") -> Study:
     consistency.check_outputs_are_set(rows, study, targets)
     consistency.check_noise_is_positive(tables["observables"], rows, study, targets)
     faults.raise_any()
-    return study
+    return with_hybrid(study, declaration, model, aliases) if declaration else study
 
 
 def _read_aliases(files: ProblemFiles, model: ModelIds, faults: Faults) -> dict[str, str]:

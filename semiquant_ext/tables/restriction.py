@@ -46,12 +46,12 @@ def usable_rows(layout: Layout, wanted: Bools) -> Ints:
     return np.flatnonzero(kept)
 
 
-def restrict(layout: Layout, rows: Ints) -> Layout:
-    """With the same outputs and parameter slots, and without constraints.
+def restrict(layout: Layout, rows: Ints, constrained: bool = False) -> Layout:
+    """With the same outputs and parameter slots, and by default without constraints.
 
     A spline is sized for the rows that it keeps, and leaves its last slots unused.
     """
-    settings = replace(layout.settings, constraints=())
+    settings = layout.settings if constrained else replace(layout.settings, constraints=())
     return lay_out(_with_rows(layout.study, rows), settings, like=layout)
 
 

@@ -24,6 +24,8 @@ class ModelIds:
     """Targets of rate rules."""
     constants: dict[str, str]
     """The model's own value, as a formula, of each parameter and compartment without a rule."""
+    states: tuple[str, ...]
+    """The ids that have a derivative: species that reactions may change, and ``integrated``."""
 
 
 def read_model_ids(sbml: str, origin: str) -> ModelIds:
@@ -63,11 +65,17 @@ def read_model_ids(sbml: str, origin: str) -> ModelIds:
             text = libsbml.formulaToL3StringWithSettings(assignment.getMath(), settings)
             values[assignment.getSymbol()] = text
     ruled = assigned | integrated
+    reacting = [
+        species.getId()
+        for species in elements["species"]
+        if not (species.getConstant() or species.getBoundaryCondition() or species.getId() in ruled)
+    ]
     return ModelIds(
         kinds={item.getId(): kind for kind, items in elements.items() for item in items},
         assigned=assigned,
         integrated=integrated,
         constants={name: value for name, value in values.items() if name not in ruled},
+        states=(*reacting, *sorted(integrated)),
     )
 
 

@@ -14,11 +14,12 @@ from semiquant_ext.mappings.ordinal import Ordinal
 from semiquant_ext.mappings.spline import Spline
 from semiquant_ext.noise.base import Noise
 from semiquant_ext.registry import MAPPINGS, NOISES, SIMULATORS, TRANSFORMS, Registry
+from semiquant_ext.tables.hybrid import declaration
 from semiquant_ext.tables.study import MEASUREMENT_KINDS, Study
 from semiquant_ext.transforms.base import Transform
 
 _BLOCK = "extensions: semiquant_ext"
-_KEYS = ("mappings", "noise", "transforms", "constraints", "simulator")
+_KEYS = ("mappings", "noise", "transforms", "constraints", "simulator", *declaration.KEYS)
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Settings:
     transforms: dict[str, tuple[Transform, ...]] = field(default_factory=dict)
     """By observable id, in the order in which they act."""
     constraints: tuple[str, ...] = ()
+    hybrid: dict[str, Any] = field(default_factory=dict)
+    """The entries of a hybrid model."""
 
     def as_extension(self) -> dict[str, Any]:
         """The block that gives these settings, with every default written out."""
@@ -43,6 +46,7 @@ class Settings:
             },
             "constraints": list(self.constraints),
             "simulator": self.simulator,
+            **self.hybrid,
         }
 
 
@@ -97,7 +101,7 @@ def read_settings(
         for kind, mapping in by_kind.items()
         for index in np.unique(rows.observable[rows.kind == MEASUREMENT_KINDS.index(kind)])
     }
-    simulator = simulator or block.get("simulator") or "amici"
+    simulator = simulator or block.get("simulator") or ("jax" if study.hybrid else "amici")
     gather(lambda: SIMULATORS.resolve(simulator, "simulator"))
     chosen_mappings = defaults | by_observable("mappings", mappings, MAPPINGS, Mapping)
     chosen_noise = by_observable("noise", noise, NOISES, Noise)
@@ -111,4 +115,7 @@ def read_settings(
     if faults:
         raise InputError(*faults)
     simulator = {"type": simulator} if isinstance(simulator, str) else dict(simulator)
-    return Settings(chosen_mappings, chosen_noise, simulator, chosen_transforms, tuple(constraints))
+    hybrid = study.hybrid.declaration.as_extension() if study.hybrid else {}
+    return Settings(
+        chosen_mappings, chosen_noise, simulator, chosen_transforms, tuple(constraints), hybrid
+    )

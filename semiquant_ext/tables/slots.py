@@ -46,7 +46,7 @@ class Slots:
         return slot
 
     def fix(self, slot: int, value: float) -> None:
-        changes = {"nominal": value, "scale": "lin", "estimate": False, "role": None}
+        changes = {"nominal": value, "scale": "lin", "estimate": False, "role": None, "prior": None}
         self.parameters[slot] = replace(self.parameters[slot], **changes)  # type: ignore[arg-type]
 
     def constants(self, values: Floats) -> Ints:

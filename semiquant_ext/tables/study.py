@@ -11,6 +11,7 @@ import sympy
 
 from semiquant_ext.arrays import Floats, Ints
 from semiquant_ext.tables.files import ProblemFiles
+from semiquant_ext.tables.hybrid.declaration import Hybrid
 
 Scale = Literal["lin", "log", "log10"]
 
@@ -128,6 +129,12 @@ class Study:
     """Ids of the model's species, compartments, parameters and reactions."""
     extension: dict[str, Any]
     """The ``extensions: semiquant_ext:`` block of the YAML file, without PEtab's own keys."""
+    hybrid: Hybrid | None = None
+
+    @property
+    def stated(self) -> tuple[Parameter, ...]:
+        """The rows of the parameter table. In ``parameters``, the networks' entries follow."""
+        return self.parameters[: len(self.files.tables["parameters"])]
 
     @property
     def condition_targets(self) -> frozenset[str]:

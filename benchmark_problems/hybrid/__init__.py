@@ -1,0 +1,1 @@
+"""The hybrid problems of Philipps et al. (2025), and the measurements on them."""

@@ -1,0 +1,1 @@
+"""What the files of a hybrid problem declare. Nothing here needs JAX."""

@@ -1,0 +1,192 @@
+"""A model's compiled functions. All shapes are fixed, so each is compiled once, at its first call.
+
+Derivatives are those of the steps that the solver took. Each step is differentiated in reverse
+mode, many side by side, which costs the same for any number of weights.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, wraps
+from typing import Any, NamedTuple
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import sympy
+
+from semiquant_ext.simulation.assignment import as_function
+from semiquant_ext.simulation.cache import cache_folder
+from semiquant_ext.simulation.protocol import SimulationError
+from semiquant_ext.tables.study import TIME
+from semiquant_ext.ude import network
+from semiquant_ext.ude.system import Code
+
+STEPS = 256
+"""Of one call to ``integrate``, rejected ones included."""
+
+if jax.config.jax_compilation_cache_dir is None:
+    jax.config.update("jax_compilation_cache_dir", str(cache_folder().with_name("jax")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+class Setting(NamedTuple):
+    """What stays the same along a course."""
+
+    constants: Any
+    weights: Any
+    form: Any
+    tolerances: Any
+
+
+def _compiled(function: Callable) -> Callable:
+    """In double precision, whatever the user's own JAX code has chosen, and with NumPy results."""
+    jitted = jax.jit(function, static_argnames=["self", "implicit"][: 1 + _takes_solver(function)])
+
+    @wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        try:
+            with jax.enable_x64(True):
+                return jax.tree.map(np.asarray, jitted(*arguments, **named))
+        except jax.errors.JaxRuntimeError as error:
+            raise SimulationError("the implicit solver met a value that is not finite") from error
+
+    return call
+
+
+def _takes_solver(function: Callable) -> bool:
+    return "implicit" in function.__annotations__
+
+
+class Kernels:
+    def __init__(self, code: Code) -> None:
+        self._code = code
+        self._term = diffrax.ODETerm(self._rates)
+
+    def _evaluate(self, formulas: Sequence[sympy.Expr], *arguments: Any) -> jax.Array:
+        code = self._code
+        names = (TIME.name, *code.states, *code.constants, *code.raw)[: len(arguments)]
+        values = as_function(tuple(formulas), names, ("jax",))(*arguments)
+        return jnp.array(values, dtype=float)
+
+    def _values(
+        self, formulas: Sequence[sympy.Expr], time: Any, states: Any, given: tuple
+    ) -> jax.Array:
+        constants, networks, form = given
+        code, known = self._code, (time, *states, *constants)
+        if not networks:
+            return self._evaluate(formulas, *known)
+        inputs = self._evaluate(code.inputs, *known) / self._evaluate(code.input_sizes, *known)
+        return self._evaluate(formulas, *known, *network.outputs(networks, form, inputs))
+
+    def _rates(self, time: Any, states: Any, given: tuple) -> jax.Array:
+        return self._values(self._code.rates, time, states, given)
+
+    def _given(self, setting: Setting) -> tuple:
+        return setting.constants, network.unpacked(setting.weights, self._code.shapes), setting.form
+
+    def _slopes(self, mode: Callable, function: Callable, states: Any, setting: Setting) -> Any:
+        """Of ``function(states, given)``, by the states, the constants and the weights."""
+        constants, networks, form = self._given(setting)
+        parts = mode(lambda x, *given: function(x, (*given, form)), (0, 1, 2))(
+            states, constants, networks
+        )
+        leaves = jax.tree.leaves(parts)
+        return jnp.concatenate([leaf.reshape(len(leaves[0]), -1) for leaf in leaves], axis=1)
+
+    def _step(self, implicit: bool, span: Any, states: Any, given: tuple, tolerances: Any) -> Any:
+        solver, problem = _solver(implicit, tolerances), (self._term, *span, states, given)
+        return solver.step(*problem, solver.init(*problem), False)[0]
+
+    @_compiled
+    def integrate(
+        self, start: Any, states: Any, stops: Any, setting: Setting, implicit: bool
+    ) -> tuple:
+        """The ends of the steps towards the last stop, the states there, and how many they are."""
+        control = diffrax.PIDController(*setting.tolerances)
+        solution = diffrax.diffeqsolve(
+            self._term,
+            _solver(implicit, setting.tolerances),
+            start,
+            stops[-1],
+            None,
+            states,
+            self._given(setting),
+            saveat=diffrax.SaveAt(steps=True),
+            stepsize_controller=diffrax.ClipStepSizeController(control, step_ts=stops),
+            adjoint=diffrax.ForwardMode(),
+            max_steps=STEPS,
+            throw=False,
+        )
+        return solution.ts, solution.ys, solution.stats["num_accepted_steps"]
+
+    @_compiled
+    def push_forward(
+        self, slopes: Any, spans: Any, states: Any, setting: Setting, implicit: bool
+    ) -> Any:
+        """The states' derivatives after each of these steps, from those before the first."""
+        n_states = states.shape[1]
+
+        def own(span: Any, before: Any) -> Any:
+            def step(x: Any, given: tuple) -> Any:
+                return self._step(implicit, span, x, given, setting.tolerances)
+
+            return self._slopes(jax.jacrev, step, before, setting)
+
+        def chain(before: Any, local: Any) -> tuple:
+            after = local[:, :n_states] @ before + local.at[:, :n_states].set(0.0)
+            return after, after
+
+        return jax.lax.scan(chain, slopes, jax.vmap(own)(spans, states))[1]
+
+    @_compiled
+    def pull_back(
+        self, later: Any, added: Any, spans: Any, states: Any, setting: Setting, implicit: bool
+    ) -> Any:
+        """A gradient before these steps, from that after them and what each step's end adds."""
+        n_states = states.shape[1]
+
+        def chain(after: Any, step: tuple) -> tuple:
+            weights, span, before = after[:n_states] + step[0], *step[1:]
+
+            def weighted(x: Any, given: tuple) -> Any:
+                return weights[None] @ self._step(implicit, span, x, given, setting.tolerances)
+
+            (local,) = self._slopes(jax.jacrev, weighted, before, setting)
+            return local + after.at[:n_states].set(0.0), None
+
+        return jax.lax.scan(chain, later, (added, spans, states), reverse=True)[0]
+
+    @_compiled
+    def observe(self, times: Any, states: Any, setting: Setting) -> Any:
+        """At each time: the outputs, the states, the networks' inputs and their terms."""
+        code, given = self._code, self._given(setting)
+        symbols = [sympy.Symbol(name, real=True) for name in code.states]
+        formulas = (*code.outputs, *symbols, *code.inputs, *code.terms)
+        return jax.vmap(lambda time, x: self._values(formulas, time, x, given))(times, states)
+
+    @_compiled
+    def output_slopes(self, times: Any, states: Any, setting: Setting) -> Any:
+        def at(time: Any, point: Any) -> Any:
+            def values(x: Any, given: tuple) -> Any:
+                return self._values(self._code.outputs, time, x, given)
+
+            # In forward mode, an output that has no value here spoils no other.
+            return self._slopes(jax.jacfwd, values, point, setting)
+
+        return jax.vmap(at)(times, states)
+
+    @_compiled
+    def linearise(self, time: Any, states: Any, setting: Setting) -> tuple:
+        """The rates, and their Jacobian by the states."""
+        arguments = time, states, self._given(setting)
+        return self._rates(*arguments), jax.jacfwd(self._rates, 1)(*arguments)
+
+
+def _solver(implicit: bool, tolerances: Any) -> diffrax.AbstractSolver:
+    if implicit:
+        return diffrax.Kvaerno4(root_finder=diffrax.VeryChord(*tolerances))
+    return diffrax.Tsit5()
+
+
+kernels_of = lru_cache(maxsize=16)(Kernels)
+"""Simulators of the same equations share their compiled functions within a process."""

@@ -1,0 +1,194 @@
+"""A model with its networks in place, as formulas. A network's outputs stand as symbols."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import sympy
+
+from semiquant_ext.errors import InputError
+from semiquant_ext.simulation.assignment import positions
+from semiquant_ext.simulation.periods import Periods, Recipe
+from semiquant_ext.simulation.sbml import Equations, names_in, read_equations, symbol
+from semiquant_ext.tables.hybrid import weights as entries
+from semiquant_ext.tables.hybrid.declaration import Hybrid
+from semiquant_ext.tables.hybrid.networks import ADD_TO, DERIVATIVE, OBSERVABLE, RATE, VALUE, Site
+from semiquant_ext.tables.study import TIME, Study
+from semiquant_ext.ude.jumps import jump_times, read_events
+from semiquant_ext.ude.kinetics import Formulas, derivatives, stoichiometry
+
+# What a network takes from a species is halved when this share of its typical size is left.
+_SCARCE = 0.01
+# The softplus of this is 1.
+_SOFT_ONE = math.log(math.e - 1)
+
+
+@dataclass(frozen=True)
+class Code:
+    """All that decides the compiled functions. Formulas take time, states, constants and ``raw``."""
+
+    states: tuple[str, ...]
+    constants: tuple[str, ...]
+    raw: tuple[str, ...]
+    """The networks' outputs, as their last layers give them."""
+    rates: tuple[sympy.Expr, ...]
+    outputs: tuple[sympy.Expr, ...]
+    inputs: tuple[sympy.Expr, ...]
+    input_sizes: tuple[sympy.Expr, ...]
+    terms: tuple[sympy.Expr, ...]
+    """The networks' outputs, as the model uses them."""
+    shapes: tuple[tuple[tuple[int, ...], ...], ...]
+    """For each network, those of its layers' matrices."""
+
+
+class System:
+    """The model's values at an instant lie in one vector, at the positions in ``slots``."""
+
+    def __init__(
+        self, study: Study, outputs: Sequence[sympy.Expr], formulas: Formulas | None
+    ) -> None:
+        """``formulas`` replace the networks, by target. The model's own terms stand elsewhere."""
+        self.equations = equations = read_equations(study.files.sbml)
+        hybrid = study.hybrid
+        sites, networks = (hybrid.sites, hybrid.networks) if hybrid else ([], ())
+        hidden = hybrid.declaration.hidden if hybrid else {}
+        given = {site.target: site.symbol for site in sites if site.place in (RATE, VALUE)}
+        rates = _rates(equations, hybrid, given)
+        self.events = read_events(equations, given)
+        states = sorted({*rates, *hidden, *(name for e in self.events for name in e.changes)})
+        inputs = _inputs(equations, hybrid, given)
+        terms = _terms(equations, hybrid, formulas) if hybrid else {}
+        resolved = equations.resolve(dict(enumerate(outputs)), given).values()  # type: ignore[arg-type]
+
+        stated = [*rates.values(), *inputs.values(), *(terms.values() if formulas else ())]
+        self.jumps = jump_times(stated, self.events, {*states, *(s.symbol.name for s in sites)})
+        shapes = hybrid.weights.layers.values() if hybrid and formulas is None else ()
+        code = Code(
+            states=tuple(states),
+            constants=(),
+            raw=tuple(_raw(site).name for site in sites if formulas is None),
+            rates=tuple(sympy.S(rates.get(name, 0)).xreplace(terms) for name in states),
+            outputs=tuple(output.xreplace(terms) for output in resolved),
+            inputs=tuple(inputs.values()),
+            input_sizes=tuple(map(symbol, inputs)),
+            terms=tuple(terms[site.symbol] for site in sites),
+            shapes=tuple(tuple(layer.matrix.shape for layer in layers) for layers in shapes),
+        )
+        everything = (*code.rates, *code.outputs, *code.inputs, *code.input_sizes, *code.terms)
+        constants = sorted(names_in(everything) - {TIME.name, *states, *code.raw})
+        self.code = replace(code, constants=tuple(constants))
+
+        initial = equations.initial | {name: sympy.Float(x) for name, x in hidden.items()}
+        self.periods = Periods(Recipe.of(study, everything), initial)
+        self.kept = equations.changing | hidden.keys()
+        """What a v1 condition inherits from its pre-equilibration."""
+        self.n_plain = len(study.parameters) - (hybrid.weights.count if hybrid else 0)
+        """The parameter vector's entries before the weights."""
+        self.form = slice(len(study.stated), len(study.stated) + len(entries.FORM) * bool(networks))
+        self.table = self.periods.table[: self.n_plain]
+        self.jump_names = [f"jump {index}" for index in range(len(self.jumps))]
+        names = dict.fromkeys([*self.table, *self.periods.defaults, *self.jump_names, TIME.name])
+        self.slots = {name: slot for slot, name in enumerate(names)}
+        self.state_slots = positions(states, self.slots)
+        self.constant_slots = positions(constants, self.slots)
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        return self.code.states
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.code.outputs)
+
+
+def _raw(site: Site) -> sympy.Symbol:
+    return symbol(f"raw {site.target}")
+
+
+def _rates(equations: Equations, hybrid: Hybrid | None, given: Formulas) -> Formulas:
+    rates = derivatives(equations, given)
+    if hybrid is None:
+        return rates
+    for site in hybrid.sites:
+        if site.place in (ADD_TO, DERIVATIVE):
+            kept = rates.get(site.target, 0) if site.place == ADD_TO else 0
+            rates[site.target] = kept + site.symbol
+    for name, term in equations.resolve(hybrid.terms, given).items():
+        if name in given:
+            raise InputError(f"networks: {name!r} gets its value from a network. Drop its term.")
+        rates[name] = rates.get(name, 0) + term
+    return rates
+
+
+def _inputs(equations: Equations, hybrid: Hybrid | None, given: Formulas) -> Formulas:
+    """By the id of their size."""
+    inputs = {}
+    for network in hybrid.networks if hybrid else ():
+        for label, formula in equations.resolve(network.inputs, given).items():
+            if formula.has(*given.values()):
+                raise InputError(
+                    f"networks: {network.name}: the input {label!r} depends on the output of a "
+                    "network. Name inputs that the model itself gives."
+                )
+            inputs[entries.input_size(network.name, label)] = formula
+    return inputs
+
+
+def _terms(
+    equations: Equations, hybrid: Hybrid, formulas: Formulas | None
+) -> dict[sympy.Symbol, sympy.Expr]:
+    """What each site's symbol stands for."""
+    if formulas is not None:
+        own = _own_terms(equations, hybrid)
+        terms = equations.resolve({s.target: own[s] for s in hybrid.sites} | formulas, {})
+        return {site.symbol: terms[site.target] for site in hybrid.sites}
+    columns = stoichiometry(equations)
+    return {
+        site.symbol: _learned(equations, hybrid, site, network.nonnegative, columns)
+        for network in hybrid.networks
+        for site in network.sites
+    }
+
+
+def _own_terms(equations: Equations, hybrid: Hybrid) -> dict[Site, sympy.Expr]:
+    rates = derivatives(equations, {})
+    by_place: dict[str, Mapping[str, sympy.Expr]] = {
+        RATE: {name: symbol(name) for name in equations.rules},
+        VALUE: {name: symbol(name) for name in hybrid.targets(VALUE)},
+        DERIVATIVE: rates,
+        ADD_TO: {},
+        OBSERVABLE: hybrid.own_formulas,
+    }
+    return {site: by_place[site.place].get(site.target, sympy.S.Zero) for site in hybrid.sites}
+
+
+def _learned(
+    equations: Equations,
+    hybrid: Hybrid,
+    site: Site,
+    nonnegative: bool,
+    columns: dict[str, Formulas],
+) -> sympy.Expr:
+    raw, size = _raw(site), symbol(entries.output_size(site.target))
+    if site.place in (VALUE, OBSERVABLE):
+        is_negative = equations.initial.get(site.target, sympy.S.One).is_negative
+        if site.place == VALUE and nonnegative and not is_negative:
+            return size * sympy.log(1 + sympy.exp(raw + _SOFT_ONE))
+        return symbol(entries.output_centre(site.target)) + size * raw
+    if not nonnegative:
+        return size * raw
+    column = columns[site.target] if site.place == RATE else {site.target: sympy.S.One}
+
+    def supply(direction: int) -> sympy.Expr:
+        """Near 1, until one of the species that this direction uses up is nearly gone."""
+        sizes = {name: entries.species_size(name) for name in column}
+        return sympy.Mul(
+            *(
+                symbol(name) / (abs(symbol(name)) + _SCARCE * symbol(sizes[name]))
+                for name, count in column.items()
+                if (direction * count).could_extract_minus_sign()
+                and sizes[name] in hybrid.weights.sizes
+            )
+        )
+
+    return size * raw * sympy.Piecewise((supply(1), raw >= 0), (supply(-1), True))
