@@ -54,7 +54,7 @@ def read_definition(name: str) -> Definition:
     if name not in NAMES:
         raise InputError(f"There is no problem {name!r}. Choose from {', '.join(NAMES)}.")
     fields = tomllib.loads((MODELS / f"{name}.toml").read_text(encoding="utf-8"))
-    document = _read_antimony(MODELS / f"{name}.ant")
+    document = read_antimony(MODELS / f"{name}.ant")
     model = document.getModel()
     fields["parameters"] = {
         id_: Parameter(model.getParameter(id_).getValue(), **entry)
@@ -66,7 +66,7 @@ def read_definition(name: str) -> Definition:
     return Definition(libsbml.writeSBMLToString(document), **fields)
 
 
-def _read_antimony(path: Path) -> libsbml.SBMLDocument:
+def read_antimony(path: Path) -> libsbml.SBMLDocument:
     antimony.clearPreviousLoads()
     if antimony.loadAntimonyFile(str(path)) < 0:
         raise InputError(f"{path}: {antimony.getLastError()}")

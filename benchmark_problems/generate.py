@@ -86,7 +86,9 @@ def generate(
     return write_problem(folder, definition.sbml, tables)
 
 
-def write_problem(folder: Path, sbml: str, tables: Mapping[str, pd.DataFrame]) -> Path:
+def write_problem(
+    folder: Path, sbml: str, tables: Mapping[str, pd.DataFrame], **entries: object
+) -> Path:
     """Write PEtab v1 files from tables named in the singular, and return the YAML file."""
     for title, table in tables.items():
         table.to_csv(folder / f"{title}s.tsv", sep="\t", index=False)
@@ -96,6 +98,7 @@ def write_problem(folder: Path, sbml: str, tables: Mapping[str, pd.DataFrame]) -
         "format_version": 1,
         "parameter_file": "parameters.tsv",
         "problems": [{"sbml_files": ["model.xml"], **files}],
+        **entries,
     }
     (folder / "problem.yaml").write_text(yaml.safe_dump(index, sort_keys=False))
     return folder / "problem.yaml"

@@ -18,6 +18,7 @@ from semiquant_ext.tables.layout import Layout
 
 INNER_SOLVERS = ("auto", "barrier")
 SENSITIVITIES = ("auto", "forward", "adjoint")
+_HYBRID_ACCURACY = Accuracy(1e-7, 1e-10, max_steps=20_000)
 
 
 def marked_slots(layout: Layout) -> list[int]:
@@ -49,7 +50,8 @@ def build_objective(
         _refuse_beyond_barrier(layout, plan)
     simulator_class, settings = SIMULATORS.resolve(layout.settings.simulator, "simulator")
     simulator = simulator_class(layout.study, layout.outputs, **settings)
-    evaluator = Evaluator(layout, simulator, plan, None, accuracy or Accuracy(), sensitivities)
+    default = _HYBRID_ACCURACY if layout.study.hybrid else Accuracy()
+    evaluator = Evaluator(layout, simulator, plan, None, accuracy or default, sensitivities)
     options = {"hierarchical": hierarchical, "inner_solver": inner_solver}
     return Objective(evaluator, options | {"sensitivities": sensitivities})
 

@@ -16,6 +16,7 @@ from semiquant_ext.noise.base import Noise
 from semiquant_ext.row_formulas import COPY, argument
 from semiquant_ext.tables.constraints import ConstraintBuilder
 from semiquant_ext.tables.faults import Faults
+from semiquant_ext.tables.hybrid.weights import COMPLEXITY
 from semiquant_ext.tables.instruments import (
     Instrument,
     add_curve,
@@ -33,6 +34,7 @@ from semiquant_ext.tables.slots import Column, Probes, Slots
 from semiquant_ext.tables.study import Overrides, Parameter, Study
 from semiquant_ext.terms.base import Term
 from semiquant_ext.terms.constraints import Constraints
+from semiquant_ext.terms.decay import Complexity
 from semiquant_ext.terms.priors import Priors
 
 
@@ -150,8 +152,11 @@ class _Builder:
             instruments=tuple(curves),
             priors=self.like.priors if self.like else prior_term(table, study.files.version),
             constraints=constraints,
-            other_terms=self.like.other_terms if self.like else (),
+            other_terms=self.like.other_terms if self.like else self._network_terms(),
         )
+
+    def _network_terms(self) -> tuple[Term, ...]:
+        return (Complexity(np.array([self.slots.by_id[COMPLEXITY]])),) if self.study.hybrid else ()
 
     def _curves(self) -> dict[Instrument, Curve]:
         curves = {}

@@ -24,6 +24,8 @@ from semiquant_ext.ude.system import Code
 STEPS = 256
 """Of one call to ``integrate``, rejected ones included."""
 
+# These calls take less time than handing them to another thread.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
 if jax.config.jax_compilation_cache_dir is None:
     jax.config.update("jax_compilation_cache_dir", str(cache_folder().with_name("jax")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

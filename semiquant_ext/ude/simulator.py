@@ -16,6 +16,7 @@ from semiquant_ext.options import choice
 from semiquant_ext.simulation.protocol import Derivatives, Request, Simulation, SimulationError
 from semiquant_ext.simulation.sizes import Pilot, Sizes
 from semiquant_ext.tables.hybrid.joining import stand_ins
+from semiquant_ext.tables.hybrid.weights import STATE_SCALE
 from semiquant_ext.tables.study import Experiment, Study
 from semiquant_ext.ude.system import System
 
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
     from semiquant_ext.ude.experiments import Plan, Task
 
 SOLVERS = ("auto", "explicit", "implicit")
-# Rounding errors in a network's output keep an implicit step from converging below this.
-_LEAST_ATOL_BY_RTOL = 1e-5
+# A network passes the largest state's rounding error on to others, so no tolerance can be lower.
+_ROUNDING = 1e-13
 # Trajectories, for the legs of a pre-equilibration that all experiments share.
 _SPARE_MEMORY = 16
 
@@ -56,15 +57,16 @@ class JaxSimulator:
                 'semiquant_ext, run: pip install ".[hybrid]"'
             )
         self._solver = choice("solver", solver, SOLVERS)
-        self._system = System(study, outputs, None if formulas is None else stand_ins(study, formulas))
+        self.system = System(study, outputs, None if formulas is None else stand_ins(study, formulas))
         self._experiments, self._pilot = study.experiments, Pilot(study)
+        self._measured_scale = np.array([p.id == STATE_SCALE for p in study.parameters], bool)
         self._memory = _Memory(len(study.experiments))
 
     def prepare(self) -> None:
         """Each function is compiled at its first call, in the process that makes it."""
 
     def state_ids(self) -> tuple[str, ...]:
-        return self._system.states
+        return self.system.states
 
     def state_scale(self) -> float:
         return self._sizes.scale
@@ -99,13 +101,13 @@ class JaxSimulator:
             _run(task, self._plan(experiments, request))
             return task.values
 
-        return self._pilot.measure(self._system, simulate)
+        return self._pilot.measure(self.system, simulate)
 
     def _plan(self, experiments: Sequence[Experiment], request: Request) -> "list[Plan]":
         from semiquant_ext.ude.experiments import Plan
 
         return [
-            Plan(self._system, experiments[request.experiment[probes[0]]], request, probes)
+            Plan(self.system, experiments[request.experiment[probes[0]]], request, probes)
             for probes in groups_of(request.experiment)
         ]
 
@@ -113,11 +115,12 @@ class JaxSimulator:
         from semiquant_ext.ude.experiments import Task
         from semiquant_ext.ude.kernels import kernels_of
 
-        accuracy, kernels = request.accuracy, kernels_of(self._system.code)
-        least = _LEAST_ATOL_BY_RTOL * accuracy.rtol * sizes.scale
-        atol = max(accuracy.atol * sizes.scale, least) if accuracy.scaled else accuracy.atol
+        accuracy, kernels = request.accuracy, kernels_of(self.system.code)
+        scale = parameters[self._measured_scale].max(initial=sizes.scale)
+        least = _ROUNDING * max(sizes.states.max(initial=0), scale)
+        atol = max(accuracy.atol * scale, least) if accuracy.scaled else accuracy.atol
         return Task(
-            self._system,
+            self.system,
             kernels,
             partial(self._memory.trajectory, kernels, self._solver, accuracy.max_steps),
             parameters,

@@ -17,8 +17,6 @@ from semiquant_ext.tables.study import TIME, Study
 from semiquant_ext.ude.jumps import jump_times, read_events
 from semiquant_ext.ude.kinetics import Formulas, derivatives, stoichiometry
 
-# What a network takes from a species is halved when this share of its typical size is left.
-_SCARCE = 0.01
 # The softplus of this is 1.
 _SOFT_ONE = math.log(math.e - 1)
 
@@ -57,7 +55,11 @@ class System:
         self.events = read_events(equations, given)
         states = sorted({*rates, *hidden, *(name for e in self.events for name in e.changes)})
         inputs = _inputs(equations, hybrid, given)
-        terms = _terms(equations, hybrid, formulas) if hybrid else {}
+        columns = stoichiometry(equations)
+        changes = {s.target: columns[s.target] if s.place == RATE else {s.target: 1} for s in sites}
+        self.affected = {target: next(iter(own), target) for target, own in changes.items()}
+        """The species in whose size each term is measured: for a rate, its first reactant."""
+        terms = _terms(equations, hybrid, changes, formulas) if hybrid else {}
         resolved = equations.resolve(dict(enumerate(outputs)), given).values()  # type: ignore[arg-type]
 
         stated = [*rates.values(), *inputs.values(), *(terms.values() if formulas else ())]
@@ -135,19 +137,19 @@ def _inputs(equations: Equations, hybrid: Hybrid | None, given: Formulas) -> For
 
 
 def _terms(
-    equations: Equations, hybrid: Hybrid, formulas: Formulas | None
+    equations: Equations, hybrid: Hybrid, changes: dict[str, Formulas], formulas: Formulas | None
 ) -> dict[sympy.Symbol, sympy.Expr]:
     """What each site's symbol stands for."""
     if formulas is not None:
         own = _own_terms(equations, hybrid)
         terms = equations.resolve({s.target: own[s] for s in hybrid.sites} | formulas, {})
         return {site.symbol: terms[site.target] for site in hybrid.sites}
-    columns = stoichiometry(equations)
-    return {
-        site.symbol: _learned(equations, hybrid, site, network.nonnegative, columns)
+    learned = {
+        site.symbol: _learned(equations, hybrid, site, network.nonnegative, changes[site.target])
         for network in hybrid.networks
         for site in network.sites
     }
+    return equations.resolve(learned, {})  # type: ignore[arg-type, return-value]
 
 
 def _own_terms(equations: Equations, hybrid: Hybrid) -> dict[Site, sympy.Expr]:
@@ -167,26 +169,27 @@ def _learned(
     hybrid: Hybrid,
     site: Site,
     nonnegative: bool,
-    columns: dict[str, Formulas],
+    column: Formulas,
 ) -> sympy.Expr:
+    """``column`` says how one unit of the term changes each species."""
     raw, size = _raw(site), symbol(entries.output_size(site.target))
     if site.place in (VALUE, OBSERVABLE):
         is_negative = equations.initial.get(site.target, sympy.S.One).is_negative
         if site.place == VALUE and nonnegative and not is_negative:
             return size * sympy.log(1 + sympy.exp(raw + _SOFT_ONE))
         return symbol(entries.output_centre(site.target)) + size * raw
+    size /= abs(next(iter(column.values()), 1))
     if not nonnegative:
         return size * raw
-    column = columns[site.target] if site.place == RATE else {site.target: sympy.S.One}
 
     def supply(direction: int) -> sympy.Expr:
-        """Near 1, until one of the species that this direction uses up is nearly gone."""
+        """As in mass action, what is used up goes in proportion to what is left of it."""
         sizes = {name: entries.species_size(name) for name in column}
         return sympy.Mul(
             *(
-                symbol(name) / (abs(symbol(name)) + _SCARCE * symbol(sizes[name]))
+                symbol(name) / symbol(sizes[name])
                 for name, count in column.items()
-                if (direction * count).could_extract_minus_sign()
+                if sympy.S(direction * count).could_extract_minus_sign()
                 and sizes[name] in hybrid.weights.sizes
             )
         )

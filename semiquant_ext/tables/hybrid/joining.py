@@ -16,7 +16,7 @@ from semiquant_ext.tables.hybrid.declaration import KEYS, Declaration, FormulaRe
 from semiquant_ext.tables.hybrid.networks import OBSERVABLE, VALUE, Network, Site
 from semiquant_ext.tables.hybrid.settings import by_id, created, described, text
 from semiquant_ext.tables.hybrid.training import Training
-from semiquant_ext.tables.hybrid.weights import FORM, Architecture
+from semiquant_ext.tables.hybrid.weights import COMPLEXITY, FORM, Architecture
 from semiquant_ext.tables.sbml import ModelIds
 from semiquant_ext.tables.study import TIME, Distribution, Parameter, Study
 
@@ -40,7 +40,7 @@ def with_hybrid(
     largest = Architecture(
         max(training.depth), max(training.width), training.activation[0], training.normalisation[0]
     )
-    fixed = dict(zip(FORM, largest.form, strict=True)) | weights.sizes
+    fixed = dict(zip(FORM, largest.form, strict=True)) | {COMPLEXITY: 0.0} | weights.sizes
     initial = weights.initial(largest, np.random.default_rng(0)).tolist()
     open_range = -math.inf, math.inf
     parameters = (

@@ -26,6 +26,7 @@ _DEFAULT: dict[str, Any] = {
     "horizon": True,
     "max_evaluations": 400,
     "bounds": "tanh",
+    "selection": "aic",
     "two_stages": False,
     "mechanistic_starts": 20,
 }
@@ -37,6 +38,7 @@ _PAPER = _DEFAULT | {
     "unpenalised": 0.2,
     "screening": 1,
     "horizon": False,
+    "selection": "likelihood",
     "max_evaluations": 20_000,
 }
 _ADAPTED = _PAPER | {
@@ -91,6 +93,9 @@ class Training:
     bounds
         How Adam and BFGS see bounded parameters: through ``"tanh"``, as ``"log"`` (on their own
         scales) or as ``"linear"`` values.
+    selection
+        What ranks the starts: ``"likelihood"`` on all readings, or ``"aic"``, which adds the
+        networks' effective degrees of freedom to the objective.
     two_stages
         Whether the kinetic parameters begin at the mechanistic model's best fit.
     mechanistic_starts
@@ -112,6 +117,7 @@ class Training:
     horizon: Any = None
     max_evaluations: Any = None
     bounds: Any = None
+    selection: Any = None
     two_stages: Any = None
     mechanistic_starts: Any = None
 
@@ -178,6 +184,7 @@ _READERS = {
     "horizon": flag,
     "max_evaluations": partial(whole_number, least=1),
     "bounds": partial(_name, valid=("tanh", "log", "linear")),
+    "selection": partial(_name, valid=("aic", "likelihood")),
     "two_stages": flag,
     "mechanistic_starts": partial(whole_number, least=0, most=100_000),
 }

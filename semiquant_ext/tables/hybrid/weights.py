@@ -1,6 +1,6 @@
 """The entries that networks add to the parameter vector, after the table's own:
 
-    [ depth, activation, normalisation | sizes of inputs, outputs and species | weights ]
+    [ depth, activation, normalisation | complexity | sizes of inputs, outputs and species | weights ]
 
 The weights are those of the largest network that a start may draw. A smaller one leaves some at
 zero. So one vector describes any start's network whole, and one compiled model serves them all.
@@ -17,6 +17,9 @@ from semiquant_ext.tables.hybrid.networks import Placed
 from semiquant_ext.tables.hybrid.training import ACTIVATIONS, NORMALISATIONS
 
 FORM = ("networks.depth", "networks.activation", "networks.normalisation")
+COMPLEXITY = "networks.complexity"
+"""It is added to the objective, so that starts of any flexibility can be ranked by that."""
+STATE_SCALE = "networks.size of the smallest state"
 
 
 class Architecture(NamedTuple):
@@ -65,9 +68,11 @@ class Weights:
         """``species`` are those that a network must not drive negative."""
         targets = [site.target for network in networks for site in network.sites]
         inputs = [input_size(n.name, label) for n in networks for label in n.inputs]
-        scales = [*inputs, *map(output_size, targets), *map(species_size, species)]
-        self.sizes = dict.fromkeys(scales, 1.0) | dict.fromkeys(map(output_centre, targets), 0.0)
-        """With the values at which they change nothing."""
+        self.neutral = dict.fromkeys([*inputs, *map(output_size, targets)], 1.0)
+        """The sizes at which a network works in the model's own units."""
+        self.neutral |= dict.fromkeys(map(output_centre, targets), 0.0)
+        self.sizes = self.neutral | dict.fromkeys(map(species_size, species), 1.0) | {STATE_SCALE: 0}
+        """All of them, before a training has measured them."""
         self.count = 0
         self.layers = {
             network.name: self._new_layers([len(network.inputs), *[width] * depth, len(network.sites)])
@@ -105,6 +110,10 @@ class Weights:
 
     def used(self, architecture: Architecture) -> Ints:
         layers = (layer for own in self.used_layers(architecture).values() for layer in own)
+        return np.concatenate([positions.ravel() for layer in layers for positions in layer])
+
+    def hidden(self) -> Ints:
+        layers = (layer for own in self.layers.values() for layer in own[:-1])
         return np.concatenate([positions.ravel() for layer in layers for positions in layer])
 
     def initial(self, architecture: Architecture, generator: np.random.Generator) -> Floats:

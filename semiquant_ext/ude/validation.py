@@ -1,0 +1,77 @@
+"""The readings that training does not see, and how well a trained model explains them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from semiquant_ext.arrays import Bools, groups_of
+from semiquant_ext.errors import InputError
+from semiquant_ext.inner.likelihood import Evaluation
+from semiquant_ext.objective.evaluator import Evaluator, Point
+from semiquant_ext.simulation.protocol import SimulationError
+from semiquant_ext.tables.hybrid.training import Training
+from semiquant_ext.tables.layout import Layout
+from semiquant_ext.tables.restriction import usable_rows
+from semiquant_ext.uncertainty.probing import transformed_rows
+
+
+def held_out(layout: Layout, training: Training) -> Bools:
+    """A row stays in training if that could not do without it, or could not predict it."""
+    rows, likelihood = layout.study.measurements, layout.likelihood
+    held = _asked_for(layout, training) & ~transformed_rows(layout) & np.isnan(rows.amount)
+    for formulas in likelihood.signal, *likelihood.noise_formulas:
+        own = np.setdiff1d(formulas.arguments[:, held], formulas.arguments[:, ~held])
+        own = [slot for slot in own[own < len(layout.parameters)] if layout.parameters[slot].estimate]
+        held &= ~np.isin(formulas.arguments, own).any(axis=0)
+    usable = np.isin(np.arange(len(held)), usable_rows(layout, ~held))
+    for curve in likelihood.curves:
+        held[curve.rows] &= usable[curve.rows].any()
+    return held & ~held.all()
+
+
+def _asked_for(layout: Layout, training: Training) -> Bools:
+    rows = layout.study.measurements
+    matches = np.isclose(rows.time[:, None], training.validation_times, rtol=1e-9, atol=0)
+    if not (found := matches.any(axis=0)).all():
+        raise InputError(
+            f"training: validation_times: there is no reading at time "
+            f"{training.validation_times[found.argmin()]:g}. Give times of the measurement table."
+        )
+    asked = matches.any(axis=1)
+    if asked.all():
+        raise InputError("training: validation_times holds out every reading. Give fewer times.")
+    for own in groups_of(rows.observable) if training.validate_every else ():
+        # Replicates stay together, or a validation reading would have a twin in training.
+        places = np.unique([rows.experiment[own], rows.time[own]], axis=1, return_inverse=True)[1]
+        asked[own] = (places.ravel() + 1) % training.validate_every == 0
+    return asked
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    whole: Evaluator
+    """Of all rows."""
+    held: Bools
+
+    def nll(self, trained: Point) -> float:
+        """Of the held-out readings, with the mappings and noise scales that training found."""
+        layout, own = self.whole.layout, trained.evaluation
+        workspace, count = layout.workspace.copy(), len(layout.parameters)
+        workspace[:count] = own.workspace[:count]
+        table = workspace[: len(layout.study.parameters)]
+        try:
+            simulation = self.whole.simulator.simulate(self.whole.request, table)
+        except SimulationError:
+            return np.inf
+        workspace[layout.probes.slots] = simulation.values
+        mappings = {
+            curve.label: placement.fitted(workspace[curve.slots])
+            for curve, placement in zip(own.likelihood.curves, own.placements, strict=True)
+        }
+        with np.errstate(all="ignore"):
+            outputs = layout.likelihood.outputs(workspace, self.whole.resolution)
+            mean = outputs.signal.copy()
+            for curve in layout.likelihood.curves:
+                mean[curve.rows] = mappings[curve.label](mean[curve.rows])
+            values = Evaluation(layout.likelihood, workspace, outputs, mean, []).row_values
+        return float(np.nan_to_num(values[self.held].sum(), nan=np.inf, posinf=np.inf))
