@@ -1,5 +1,7 @@
 from .analyses import compare as compare
 from .analyses import fisher_intervals as fisher_intervals
+from .analyses import formulas as formulas
+from .analyses import hybrid_fit as hybrid_fit
 from .analyses import invert as invert
 from .analyses import load_analyses as load_analyses
 from .analyses import predict as predict
@@ -49,6 +51,8 @@ from .search.results import continuity_defects as continuity_defects
 from .simulation.protocol import Accuracy as Accuracy
 from .simulation.protocol import SimulationError as SimulationError
 from .tables.formula_mapping import Formula as Formula
+from .tables.hybrid.networks import Network as Network
+from .tables.hybrid.training import Training as Training
 from .transforms.base import Slopes as Slopes
 from .transforms.base import Transform as Transform
 from .transforms.floor import Floor as Floor
@@ -57,5 +61,3 @@ from .transforms.initial import Initial as Initial
 from .transforms.peak import Peak as Peak
 from .transforms.unit import UnitRange as UnitRange
 from .transforms.zscore import ZScore as ZScore
-from .tables.hybrid.networks import Network as Network
-from .tables.hybrid.training import Training as Training

@@ -22,6 +22,9 @@ from semiquant_ext.options import choice, real_number, whole_number
 from semiquant_ext.report.outputs import write_outputs
 from semiquant_ext.runs.folder import RunFolder
 from semiquant_ext.runs.tasks import Execution
+from semiquant_ext.ude.course import hybrid_of
+from semiquant_ext.ude.reading import HybridFit
+from semiquant_ext.ude.symbolic import Formulas, find_formulas
 from semiquant_ext.uncertainty import inversion
 from semiquant_ext.uncertainty.criteria import comparison
 from semiquant_ext.uncertainty.density import INNER_TREATMENTS
@@ -80,7 +83,7 @@ def profile(
 
 def fisher_intervals(run: Run, level: float = 0.95) -> pd.DataFrame:
     """Quick, approximate intervals from the curvature at the best fit."""
-    return fisher_frame(Fit.of(_result(run)), _level(level))
+    return fisher_frame(Fit.of(_at_an_optimum(_result(run))), _level(level))
 
 
 def sample(
@@ -133,6 +136,8 @@ def predict(
 ) -> Prediction:
     """Hidden states, outputs and expected readings, with credible intervals.
 
+    For a hybrid model, the intervals are the range of its best starts.
+
     Parameters
     ----------
     conditions
@@ -146,8 +151,11 @@ def predict(
         By default the folder's, or else a new one with ``sample``'s defaults.
     """
     level = _level(level)
-    with _opened(run, Execution(workers, scheduler, max_time, None, progress)) as subject:
+    with _locked(run, Execution(workers, scheduler, max_time, None, progress)) as subject:
         predictor = Predictor(subject.fit, conditions, like, times)
+        if hybrid_of(subject.result.problem):
+            leaders = HybridFit(subject.result).leaders
+            return _kept(subject, predictor.spread(subject, list(leaders.values())))
         posterior = _posterior(subject, posterior)
         return _kept(subject, predictor.predict(subject, posterior, level))
 
@@ -207,6 +215,18 @@ def compare(runs: Sequence[Run] | Mapping[str, Run]) -> pd.DataFrame:
     return comparison({name: Fit.of(_result(run)) for name, run in runs.items()})
 
 
+def hybrid_fit(run: Run) -> HybridFit:
+    """The starts, criteria, learned terms and weights of a trained hybrid model."""
+    return HybridFit(_result(run))
+
+
+def formulas(run: Run, seed: int = 0) -> Formulas:
+    """Formulas for the terms that a hybrid model's best start has learned, from short to long."""
+    seed = whole_number("seed", seed, 0, 2**32 - 1)
+    with _locked(run, Execution()) as subject:
+        return _kept(subject, find_formulas(HybridFit(subject.result), seed))
+
+
 def load_analyses(folder: Location) -> Analyses:
     """The profiles, posterior, prediction and verdicts that belong to a run's best fit."""
     return Analyses.load(RunFolder.open(folder), Fit.of(load_run(folder)).values)
@@ -226,8 +246,25 @@ def _result(run: Run) -> pypesto.Result:
     return run
 
 
+def _at_an_optimum(result: pypesto.Result) -> pypesto.Result:
+    if hybrid_of(result.problem):
+        raise InputError(
+            "This analysis needs an optimum of the likelihood, and a hybrid model's training stops "
+            "short of one on purpose. Use predict for the spread of its best starts. Or put a "
+            "formula in place of each network, and analyse that fit."
+        )
+    return result
+
+
 @contextmanager
 def _opened(run: Run, execution: Execution) -> Iterator[Subject]:
+    with _locked(run, execution) as subject:
+        _at_an_optimum(subject.result)
+        yield subject
+
+
+@contextmanager
+def _locked(run: Run, execution: Execution) -> Iterator[Subject]:
     if not isinstance(run, str | PathLike):
         yield Subject(_result(run), None, execution)
         return

@@ -1,6 +1,7 @@
 """The calls that users make."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -43,6 +44,7 @@ from semiquant_ext.tables.read import read_study
 from semiquant_ext.tables.settings import read_settings
 from semiquant_ext.tables.sources import load_files
 from semiquant_ext.tables.study import Study
+from semiquant_ext.ude.course import check_trainable, hybrid_of, load_trained, train
 
 DEFAULT_STARTS = 100
 MAX_STARTS = 1_000_000
@@ -102,10 +104,11 @@ def load(
         A registered simulator's name, or its settings with a ``type``. Overrides the files.
     """
     mentioned = repr((mappings, noise))
-    if isinstance(problem, Study):
+    if isinstance(problem, Study) and networks is training is None:
         study = problem
     else:
-        files = with_additions(load_files(_source(problem)), constraints, standards)
+        files = problem.files if isinstance(problem, Study) else load_files(_source(problem))
+        files = with_additions(files, constraints, standards)
         study = read_study(with_declared(files, networks, training), mentioned)
     if fix:
         study = read_study(with_values(study, fix, fix=True), mentioned)
@@ -136,6 +139,8 @@ def fit(
     progress: bool = True,
 ) -> pypesto.Result:
     """Search for the best fit from many independent starts.
+
+    A hybrid model is trained as its ``Training`` says, and takes no settings of the optimiser.
 
     Parameters
     ----------
@@ -194,14 +199,18 @@ def fit(
     search = SearchSettings(optimizer, refine, tolerance, max_iterations, segments, knots)
     search.check(problem.objective)
     course = Course(search, seed, given, execution)
+    run = partial(course.run, problem, count)
+    if hybrid := hybrid_of(problem):
+        check_trainable(problem, hybrid, search)
+        run = partial(train, course, problem, hybrid, count)
     if out is None:
-        return checked(course.run(problem, count, None))
+        return checked(run(None))
     with RunFolder.claim(out, identify(problem, seed, given, search)) as folder:
         if not (folder.path / PROBLEM).exists():
             with folder.writing(PROBLEM) as path:
                 standalone_files(problem).write(path)
         folder.ask_for(count)
-        result = course.run(problem, count, folder)
+        result = run(folder)
         write_outputs(folder, result)
     return checked(result)
 
@@ -237,7 +246,9 @@ def resume(
 def load_run(folder: Location) -> pypesto.Result:
     """The result in a run folder, with its problem ready to evaluate. The run may be unfinished."""
     run = RunFolder.open(folder)
-    return gather(restore(run), load_stages(run), str(run.identity.get("optimizer")))
+    if hybrid := hybrid_of(problem := restore(run)):
+        return load_trained(problem, hybrid, run)
+    return gather(problem, load_stages(run), str(run.identity.get("optimizer")))
 
 
 def write_report(folder: Location) -> Path:

@@ -91,14 +91,18 @@ def glycolysis(
         readings = np.maximum(mean + noise / 100 * mean.mean() * draws[name], 1e-10)
         kind = "semiquantitative" if bent else ""
         rows += [(f"{name}_read", *row, kind) for row in zip(times, readings, strict=True)]
-    measurements = pd.DataFrame(rows, columns=["observableId", "time", "measurement", "measurementType"])
+    measurements = pd.DataFrame(
+        rows, columns=["observableId", "time", "measurement", "measurementType"]
+    )
     lowest = {name: _LOWER_BOUNDS.get(name, 0.1) * 10.0**shift for name in true}
     parameters = [
         _rate(name, value, lowest[name], 1000 * lowest[name])
         | (_pull(lowest[name]) if pull else {})
         for name, value in true.items()
     ]
-    split = {"validation_times": times[[1, 4, 6]].tolist()} if points == 8 else {"validate_every": 2}
+    split = (
+        {"validation_times": times[[1, 4, 6]].tolist()} if points == 8 else {"validate_every": 2}
+    )
     extension = {
         "networks": {"atp_use": {"add_to": "A3"}},
         "training": split,
@@ -132,7 +136,11 @@ def stat5(folder: str | Path, scenario: int, collection: Path | None = None, see
     true = {name: parameter.true_value for name, parameter in definition.parameters.items()}
     parameters = [_rate(name, value, 1e-5, 1e5) for name, value in true.items()]
     parameters += [_rate(f"k_{name}", 1.0, 1e-5, 1e5) for name in _HIDDEN if scenario == 3]
-    training = {"validation_times": [2.5, 30, 100], "selection": "likelihood", **({"two_stages": True} if scenario == 3 else {})}
+    training = {
+        "validation_times": [2.5, 30, 100],
+        "selection": "likelihood",
+        **({"two_stages": True} if scenario == 3 else {}),
+    }
     extension: dict[str, Any] = {"networks": networks, "training": training}
     if collection is None:
         (times,) = definition.observables["pSTAT5A"].times.values()
@@ -146,19 +154,25 @@ def stat5(folder: str | Path, scenario: int, collection: Path | None = None, see
         extension["truth"] = {"parameters": true}
         origin = f"The readings are synthetic, at the published estimates (seed {seed})."
     else:
-        table = load_files(collection_yaml(collection, str(definition.original))).frame("measurements")
+        table = load_files(collection_yaml(collection, str(definition.original))).frame(
+            "measurements"
+        )
         ours = {observable.original: name for name, observable in definition.observables.items()}
         measurements = table[["time", "measurement"]].astype(float)
         measurements.insert(0, "observableId", table["observableId"].map(ours))
         origin = f"The readings are theirs, from `{definition.original}` in the PEtab benchmark collection."
     text = f"{_SOURCE} A network is to learn {unknown}. The model is that of {definition.credit}. {origin}"
     readme = f"# STAT5, scenario {scenario}\n\n{textwrap.fill(text, 100)}\n"
-    return _write(Path(folder), readme, definition.sbml, formulas, measurements, parameters, extension)
+    return _write(
+        Path(folder), readme, definition.sbml, formulas, measurements, parameters, extension
+    )
 
 
 def true_glycolysis(times: Floats, atp_use: str = ATP_USE) -> dict[str, Floats]:
     """The observed species of the whole model."""
-    return integrate(whole_glycolysis(atp_use), {}, {name: name for name in _OBSERVED}, times.tolist())
+    return integrate(
+        whole_glycolysis(atp_use), {}, {name: name for name in _OBSERVED}, times.tolist()
+    )
 
 
 def whole_glycolysis(atp_use: str = ATP_USE) -> str:
@@ -215,7 +229,12 @@ def _write(
 ) -> Path:
     if any(folder.glob("*")) and _SOURCE not in " ".join(_text(folder / "README.md").split()):
         raise InputError(f"{folder} holds files but no generated problem. Choose another folder.")
-    sigma = {"parameterScale": "lin", "lowerBound": 0, "upperBound": "inf", "parameterType": "sigma"}
+    sigma = {
+        "parameterScale": "lin",
+        "lowerBound": 0,
+        "upperBound": "inf",
+        "parameterType": "sigma",
+    }
     sigmas = [{"parameterId": f"sigma_{name}", **sigma, "nominalValue": 1} for name in formulas]
     tables = {
         "condition": pd.DataFrame({"conditionId": ["only"]}),

@@ -35,6 +35,11 @@ def read_design(files: ProblemFiles) -> Study:
     columns = table.columns | {"measurement": np.where(blank, "1", table["measurement"])}
     tables = files.tables | {"measurements": replace(table, columns=columns)}
     study = read_study(replace(files, tables=tables))
+    if study.hybrid:
+        raise InputError(
+            f"{files.source} is a hybrid model. For synthetic readings, put the true terms in the "
+            "model, simulate that, and fit the hybrid model to its readings."
+        )
     readings = np.where(blank, np.nan, study.measurements.reading)
     return replace(study, files=files, measurements=replace(study.measurements, reading=readings))
 

@@ -2,6 +2,7 @@
 
 import re
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import semiquant_ext as sq
@@ -36,6 +37,17 @@ def add_problem_arguments(parser: ArgumentParser) -> None:
         "follow a colon, as in pSTAT5=spline:degree=1,start=[0,0]. May be repeated",
     )
     parser.add_argument(
+        "--train",
+        action="append",
+        default=[],
+        metavar="SETTING=VALUE",
+        help="for a hybrid model, in place of what the files say: recipe=paper, depth=[1,2], "
+        "two_stages=true and so on. May be repeated",
+    )
+    parser.add_argument(
+        "--mechanistic", action="store_true", help="leave out a hybrid model's networks"
+    )
+    parser.add_argument(
         "--inner-solver",
         choices=["auto", "barrier"],
         default="auto",
@@ -51,12 +63,15 @@ def load_problem(options: Namespace) -> "Problem":
 
     mappings = dict(_described(text, "--mapping") for text in options.mapping)
     fix = assignments(options.fix, "--fix")
+    training = _parsed(assignments(options.train, "--train").items(), "--train")
     # Faults in the files are reported before pyPESTO and AMICI spend their seconds on loading.
     study = read_study(locate(options.problem), repr(mappings))
     return sq.load(
         study,
         mappings,
         fix=fix,
+        networks={} if options.mechanistic else None,
+        training=training or None,
         hierarchical=not options.joint,
         inner_solver=options.inner_solver,
     )
@@ -80,13 +95,20 @@ def split_assignment(text: str, option: str) -> tuple[str, str]:
 
 
 def _described(text: str, option: str) -> tuple[str, dict[str, Any]]:
-    import yaml
-
     observable, description = split_assignment(text, option)
     name, _, settings = description.partition(":")
     items = re.split(r",(?=\s*(?:\w+\s*=|$))", settings)  # not at the comma of start=[0,0]
     pairs = [split_assignment(item, option) for item in items if item.strip()]
-    try:
-        return observable, {"type": name, **{key: yaml.safe_load(value) for key, value in pairs}}
-    except yaml.YAMLError as error:
-        raise InputError(f"{option}: cannot read the settings in {text!r}.") from error
+    return observable, {"type": name, **_parsed(pairs, option)}
+
+
+def _parsed(pairs: Iterable[tuple[str, str]], option: str) -> dict[str, Any]:
+    import yaml
+
+    settings = {}
+    for key, text in pairs:
+        try:
+            settings[key] = yaml.safe_load(text)
+        except yaml.YAMLError as error:
+            raise InputError(f"{option}: cannot read the setting {key}={text}.") from error
+    return settings

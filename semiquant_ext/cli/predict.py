@@ -1,6 +1,7 @@
 """Predict hidden states, outputs and readings with intervals, also in new conditions.
 
-It uses the run's posterior, and samples one first if there is none.
+It uses the run's posterior, and samples one first if there is none. For a hybrid model, the
+intervals are the range of its best starts.
 """
 
 from argparse import ArgumentParser, Namespace

@@ -27,7 +27,7 @@ def by_id(analysis: Any, column: str = "parameterId") -> dict[str, Any]:
 
 
 def knowledge(
-    estimates: list[Estimate], fisher: pd.DataFrame, analyses: Analyses, has_doubts: bool
+    estimates: list[Estimate], fisher: pd.DataFrame | None, analyses: Analyses, has_doubts: bool
 ) -> Answer:
     """``has_doubts`` if a spline may fit at any rates, which the Fisher matrix cannot see."""
     profiled, quick = by_id(analyses.profiles), by_id(fisher)

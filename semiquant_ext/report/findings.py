@@ -11,7 +11,7 @@ from scipy import stats
 from semiquant_ext.arrays import Ints
 from semiquant_ext.mappings.fitted import FittedMapping
 from semiquant_ext.report.best import BestFit
-from semiquant_ext.search.confidence import confidence_margin, count_converged
+from semiquant_ext.search.confidence import count_converged, region_depth
 from semiquant_ext.search.given import SAME_OPTIMUM
 from semiquant_ext.search.space import Region
 from semiquant_ext.uncertainty.bend import SHARES, bend_of, heights_of
@@ -140,7 +140,7 @@ def convergence(result: pypesto.Result, unfinished: int) -> Answer:
     if len(failed) == len(starts):
         detail = f"The first one {failed[0].message}"
         return Answer(question, "bad", f"All {len(starts)} starts failed", detail, (check,))
-    converged, margin = count_converged(result), confidence_margin(result.problem.dim)
+    converged, margin = count_converged(result), region_depth(result)
     repeats = sum(start.fval <= starts[0].fval + SAME_OPTIMUM for start in starts)
     detail = (
         f"{converged} of {len(starts)} starts ended in the best fit's 95% confidence region "

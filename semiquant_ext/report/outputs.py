@@ -11,10 +11,13 @@ from semiquant_ext.report.frames import (
     mapping_frame,
     parameter_frame,
 )
+from semiquant_ext.report.hybrid import HybridReport
 from semiquant_ext.report.page import render_page
 from semiquant_ext.report.summary import summarise
 from semiquant_ext.runs.folder import RunFolder
 from semiquant_ext.search.results import continuity_defects
+from semiquant_ext.ude.course import hybrid_of
+from semiquant_ext.ude.reading import HybridFit
 from semiquant_ext.uncertainty.criteria import Criteria
 from semiquant_ext.uncertainty.fisher import fisher_frame
 from semiquant_ext.uncertainty.fit import Fit
@@ -24,12 +27,15 @@ from semiquant_ext.uncertainty.stored import Analyses
 def write_outputs(folder: RunFolder, result: pypesto.Result) -> None:
     best, unfinished = explain_best(result), count_unfinished(folder)
     analyses, fisher, criteria = Analyses(), None, None
+    trained, hybrid = hybrid_of(result.problem) and HybridFit(result), None
     if best is not None:
         fit = Fit.of(result)
-        analyses, fisher = Analyses.load(folder, fit.values), fisher_frame(fit)
-        criteria = Criteria.of(fit, best.nll)
+        analyses, criteria = Analyses.load(folder, fit.values), Criteria.of(fit, best.nll)
         analyses.write_tables(folder)
-        folder.write_table("fisher_intervals.tsv", fisher)
+        if trained:
+            (hybrid := HybridReport.load(trained, folder, fit.values)).write(folder)
+        else:
+            folder.write_table("fisher_intervals.tsv", fisher := fisher_frame(fit))
         folder.write_table("parameters.tsv", parameter_frame(result.problem, best))
         folder.write_table("fitted_values.tsv", fitted_frame(result.problem, best))
         folder.write_table("mappings.tsv", mapping_frame(best))
@@ -39,6 +45,8 @@ def write_outputs(folder: RunFolder, result: pypesto.Result) -> None:
         folder.write_table("continuity_defects.tsv", defects)
     with folder.writing("result.h5") as path:
         write_result(result, str(path), overwrite=True, optimize=True)
-    folder.write_json("summary.json", summarise(result, best, unfinished, criteria))
+    details = trained.details if trained else {}
+    folder.write_json("summary.json", summarise(result, best, unfinished, criteria, details))
     with folder.writing("report.html") as path:
-        path.write_text(render_page(result, best, unfinished, fisher, analyses), encoding="utf-8")
+        page = render_page(result, best, unfinished, fisher, analyses, hybrid)
+        path.write_text(page, encoding="utf-8")

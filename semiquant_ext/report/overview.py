@@ -9,6 +9,8 @@ from pypesto import Problem
 from semiquant_ext.arrays import groups_of
 from semiquant_ext.mappings.affine import Affine
 from semiquant_ext.objective.evaluator import Evaluator
+from semiquant_ext.ude.course import hybrid_of
+from semiquant_ext.ude.validation import held_out
 from semiquant_ext.uncertainty.probing import curve_of_row
 
 
@@ -69,6 +71,8 @@ def overview_text(problem: Problem) -> str:
     layout, study = evaluator.layout, evaluator.layout.study
     curve_of = {int(slot): c.label for c in layout.likelihood.curves for slot in c.slots}
 
+    network_ids = study.network_ids
+
     def names(slots: list[int]) -> str:
         labels = [
             f"mapping of {curve_of[slot]}" if slot in curve_of else layout.parameters[slot].id
@@ -88,10 +92,27 @@ def overview_text(problem: Problem) -> str:
         ("Inner", evaluator.plan.solver.slots),
         ("Fixed", evaluator.outer[problem.x_fixed_indices]),
     ):
-        lines.append(f"{title} parameters ({len(slots)}): {names(slots.tolist()) or 'none'}")
+        own = [slot for slot in slots.tolist() if layout.parameters[slot].id not in network_ids]
+        lines.append(f"{title} parameters ({len(own)}): {names(own) or 'none'}")
     by_reason: dict[str, list[int]] = {}
     for slot, reason in evaluator.plan.obstacles.items():
         by_reason.setdefault(reason, []).append(slot)
     lines += [f"Outer because {reason}: {names(slots)}" for reason, slots in by_reason.items()]
     lines += [f"Constraint: {line}" for line in layout.settings.constraints]
-    return "\n".join(lines)
+    return "\n".join(lines + _network_lines(problem))
+
+
+def _network_lines(problem: Problem) -> list[str]:
+    if (hybrid := hybrid_of(problem)) is None:
+        return []
+    held = held_out(problem.objective.evaluator.layout, hybrid.training)
+    lines = [
+        f"Network {network.name}: from {', '.join(network.inputs)} to "
+        + ", ".join(f"{site.target} ({site.place})" for site in network.sites)
+        for network in hybrid.networks
+    ]
+    return [
+        *lines,
+        f"Training: the {hybrid.training.recipe} recipe, with up to {hybrid.weights.count} weights. "
+        f"{held.sum()} of {len(held)} readings are held out for validation.",
+    ]

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any
 from xml.etree import ElementTree
 
 import jinja2
@@ -20,8 +20,11 @@ from semiquant_ext.mappings.fitted import FittedOrdinal
 from semiquant_ext.objective.explanation import Explanation, monotone_courses
 from semiquant_ext.report import certainty, findings, plots
 from semiquant_ext.report.best import BestFit
+from semiquant_ext.report.hybrid import HybridReport
 from semiquant_ext.report.overview import observable_frame
+from semiquant_ext.report.panels import Panel, Section
 from semiquant_ext.tables.files import ProblemFiles
+from semiquant_ext.uncertainty.prediction import WHOLE_RANGE
 from semiquant_ext.uncertainty.profiles import IDENTIFIABLE
 from semiquant_ext.uncertainty.stored import Analyses
 
@@ -38,26 +41,15 @@ _STYLE = {
 }
 
 
-class Panel(NamedTuple):
-    description: str
-    draw: Callable[..., Any]
-    """Takes ``ax``."""
-
-
-class Section(NamedTuple):
-    title: str
-    caption: str
-    panels: list[Panel]
-
-
 def render_page(
     result: pypesto.Result,
     best: Explanation | None,
     unfinished: int,
     fisher: pd.DataFrame | None,
     analyses: Analyses,
+    hybrid: HybridReport | None = None,
 ) -> str:
-    """``best`` and ``fisher`` are None if no start gave a fit."""
+    """``best`` is None if no start gave a fit. Else one of ``fisher`` and ``hybrid`` is given."""
     study = result.problem.objective.evaluator.layout.study
     answers = [findings.convergence(result, unfinished)]
     content: dict[str, Any] = {"best": best, "sections": [], "notes": []}
@@ -73,11 +65,14 @@ def render_page(
         has_doubts = bool(
             shapes and monotone_courses(fit.evaluator.at(result.optimize_result[0].x))
         )
-        answers += [
-            findings.quality(agreements),
-            certainty.knowledge(estimates, fisher, analyses, has_doubts),
-            certainty.instruments(shapes, analyses),
-        ]
+        answers.append(findings.quality(agreements))
+        if hybrid:
+            answers += [hybrid.knowledge(), hybrid.worth()]
+        else:
+            answers += [
+                certainty.knowledge(estimates, fisher, analyses, has_doubts),
+                certainty.instruments(shapes, analyses),
+            ]
         # Where not all panels are shown, those in doubt are.
         order = sorted(agreements, key=lambda name: not agreements[name].faults)
         content |= {
@@ -87,12 +82,13 @@ def render_page(
             "shapes": shapes,
             "notes": [*best.notes, *certainty.warnings(analyses)],
             "analyses": analyses,
-            "quick": certainty.by_id(fisher),
+            "quick": certainty.by_id(hybrid.fit.parameters if hybrid else fisher),
             "profiled": certainty.by_id(analyses.profiles),
             "sampled": certainty.by_id(analyses.posterior),
             "verdicts": certainty.by_id(analyses.verdicts, "observableId"),
             "mapped": fit.mapped,
-            "sections": _sections(result, fit, order, analyses),
+            "sections": _sections(result, fit, order, analyses)
+            + (hybrid.sections() if hybrid else []),
         }
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("semiquant_ext.report", "."),
@@ -107,6 +103,7 @@ def render_page(
         return environment.get_template("page.html").render(
             content,
             study=study,
+            hybrid=hybrid,
             name=_name(study.files),
             answers=answers,
             endings=Counter(s.message for s in result.optimize_result.list).most_common(10),
@@ -183,9 +180,11 @@ def _analysis_sections(analyses: Analyses) -> Iterator[Section]:
         table = prediction.table
         shown = table[table["kind"] != "output"].drop_duplicates(["id", "kind"])
         shown = pd.concat([shown, table]).drop_duplicates("id")[:_MOST_PREDICTIONS]
+        bands = f"{prediction.level:.0%} credible bands"
+        bands = "the range of the best starts" if prediction.level == WHOLE_RANGE else bands
         yield Section(
             "Predictions",
-            f"Medians with {prediction.level:.0%} credible bands, for up to {_MOST_PREDICTIONS} "
+            f"Medians with {bands}, for up to {_MOST_PREDICTIONS} "
             f"quantities in the first {len(plots.COLOURS)} experiments. predictions.tsv has all.",
             [
                 Panel(

@@ -12,16 +12,21 @@ from semiquant_ext.uncertainty.criteria import Criteria
 
 
 def summarise(
-    result: pypesto.Result, best: Explanation | None, unfinished: int, criteria: Criteria | None
+    result: pypesto.Result,
+    best: Explanation | None,
+    unfinished: int,
+    criteria: Criteria | None,
+    details: dict[int, dict[str, Any]],
 ) -> dict[str, Any]:
-    """``best`` and ``criteria`` are None if no start gave a fit."""
+    """``best`` and ``criteria`` are None if no start gave a fit. ``details`` are by start."""
+    hidden = result.problem.objective.evaluator.layout.study.network_ids
     starts = sorted(result.optimize_result.list, key=lambda start: int(start.id))
     return {
         "format_version": FORMAT_VERSION,
         "objective": best and best.value,
         "nll": best and best.nll,
         **{name: getattr(criteria, name, None) for name in ("degrees_of_freedom", "aic", "bic")},
-        "parameters": best.parameters if best else {},
+        "parameters": {k: v for k, v in best.parameters.items() if k not in hidden} if best else {},
         "inner_parameters": best.inner_parameters if best else {},
         "n_converged": count_converged(result),
         "n_unfinished": unfinished,
@@ -32,6 +37,7 @@ def summarise(
                 "objective": start.fval if np.isfinite(start.fval) else None,
                 "status": start.message,
                 "cpu_seconds": start.time,
+                **details.get(int(start.id), {}),
             }
             for start in starts
         ],

@@ -120,6 +120,15 @@ def _digests(files: ProblemFiles) -> dict[str, str]:
     return {part: digest for part, digest in files.digests().items() if part != "extension"}
 
 
+def edited_like(problem: Problem, study: Study) -> Problem:
+    """Another study's problem, with this one's options and with its edits of shared parameters."""
+    objective = build_objective(lay_out(study, read_settings(study)), **problem.objective.options)
+    shared, edits = set(objective.x_names), _edits(problem)
+    edits["freed"] = dict.fromkeys(edits["freed"])
+    kept = {kind: {k: v for k, v in own.items() if k in shared} for kind, own in edits.items()}
+    return _edited(build_problem(objective), kept)
+
+
 def _rebuilt(study: Study, identity: dict[str, Any]) -> Problem:
     objective = build_objective(
         lay_out(study, read_settings(study)),
@@ -128,7 +137,10 @@ def _rebuilt(study: Study, identity: dict[str, Any]) -> Problem:
         identity["sensitivities"],
         accuracy=Accuracy(**identity["accuracy"]),
     )
-    problem = build_problem(objective)
+    return _edited(build_problem(objective), identity)
+
+
+def _edited(problem: Problem, identity: dict[str, Any]) -> Problem:
     position = {name: index for index, name in enumerate(problem.x_names)}
     for name, bounds in identity["bounds"].items():
         for attribute, bound in zip(_BOUNDS, bounds, strict=True):

@@ -12,7 +12,19 @@ from semiquant_ext.runs.tasks import Outcome
 from semiquant_ext.search.shooting.optimizer import DEFECTS
 from semiquant_ext.search.walk import NEAR_OPTIMUM, OPTIMUM
 
-_RESULT_KEYS = ("x", "x0", "n_fval", "n_grad", "inner_parameters", "spline_knots", DEFECTS)
+TRAINING = "training"
+"""The entry of a hybrid model's start that holds its hyperparameters and its losses, as JSON."""
+
+_RESULT_KEYS = (
+    "x",
+    "x0",
+    "n_fval",
+    "n_grad",
+    "inner_parameters",
+    "spline_knots",
+    DEFECTS,
+    TRAINING,
+)
 
 
 def gather(
@@ -35,7 +47,7 @@ def gather(
         starts.append(start)
     result = pypesto.Result(problem)
     result.optimize_result.append(starts)
-    if starts and (best := result.optimize_result.list[0]).x is not None:
+    if starts and (best := result.optimize_result.list[0]).x is not None and TRAINING not in best:
         _add_derivatives(problem, best)
     return result
 

@@ -36,7 +36,9 @@ class AmiciSimulator:
 
     def __init__(self, study: Study, outputs: Sequence[sympy.Expr]) -> None:
         if study.hybrid:
-            raise InputError("AMICI cannot simulate networks. Leave the simulator out, or name jax.")
+            raise InputError(
+                "AMICI cannot simulate networks. Leave the simulator out, or name jax."
+            )
         self._recipe = Recipe.of(study, outputs)
         self._experiments, self._parameters = study.experiments, study.parameters
         self._pilot = Pilot(study)

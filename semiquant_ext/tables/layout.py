@@ -1,5 +1,6 @@
 """Resolves the ids of a study, once, into index arrays over one vector, the workspace."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
@@ -136,6 +137,10 @@ class _Builder:
         constraints = Constraints(builder.points(), members) if members else None
         simulated_ids = self.formulas.simulated_ids
         simulated = np.array([p.id in simulated_ids for p in slots.parameters], bool)
+        if self.settings.simulator.get("formulas") is not None:
+            simulated[study.weight_slots] = False
+            named = re.findall(r"\w+", str(self.settings.simulator["formulas"]))
+            simulated |= [p.id in named for p in slots.parameters]
         if self.like is None:
             self._fix_spare(likelihood, constraints, simulated)
         table = slots.parameters[: len(study.parameters)]

@@ -120,8 +120,7 @@ def _ids_in_model(study: Study) -> set[str]:
         if element.get("id" if is_reaction else "variable") in replaced:
             element.clear()
     own = {symbol.name for formula in hybrid.formulas for symbol in formula.free_symbols}
-    entries = {parameter.id for parameter in study.parameters[len(study.stated) :]}
-    return (_ids_in_equations(root) | own | entries) - hybrid.targets(VALUE)
+    return (_ids_in_equations(root) | own | study.network_ids) - hybrid.targets(VALUE)
 
 
 def _ids_in_equations(root: ElementTree.Element) -> set[str]:

@@ -7,6 +7,7 @@ Ids of the PEtab v2 mapping table are already replaced by the model's own.
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 import sympy
 
 from semiquant_ext.arrays import Floats, Ints
@@ -135,6 +136,17 @@ class Study:
     def stated(self) -> tuple[Parameter, ...]:
         """The rows of the parameter table. In ``parameters``, the networks' entries follow."""
         return self.parameters[: len(self.files.tables["parameters"])]
+
+    @property
+    def weight_slots(self) -> Ints:
+        """The networks' weights come last in ``parameters``."""
+        end = len(self.parameters)
+        return np.arange(end - (self.hybrid.weights.count if self.hybrid else 0), end)
+
+    @property
+    def network_ids(self) -> set[str]:
+        """Of the entries that follow the table's."""
+        return {parameter.id for parameter in self.parameters[len(self.stated) :]}
 
     @property
     def condition_targets(self) -> frozenset[str]:

@@ -166,7 +166,9 @@ class Run:
         if task.jacobian is not None and self._derivatives is not None:
             if len(probes):
                 direct = self._direct(plan.output[probes], where, stops, trajectory, setting)
-                self._add_rows(task.jacobian, plan.probes[probes], direct, where, trajectory, is_last)
+                self._add_rows(
+                    task.jacobian, plan.probes[probes], direct, where, trajectory, is_last
+                )
             if not is_last:
                 self._derivatives[self._states] = self._chained(trajectory.slopes[-1])
         self._values[self._states] = trajectory.states[-1]
@@ -199,7 +201,9 @@ class Run:
         if weights is not None and is_last:
             by_stop = np.zeros(trajectory.states.shape)
             np.add.at(by_stop, where, weights[probes, None] * by_states)
-            jacobian += self._chained((weights[probes] @ direct + trajectory.pull_back(by_stop))[None])
+            jacobian += self._chained(
+                (weights[probes] @ direct + trajectory.pull_back(by_stop))[None]
+            )
             return
         rows = self._chained(direct + (by_states[:, None] @ trajectory.slopes[where])[:, 0])
         if weights is None:
@@ -216,5 +220,7 @@ class Run:
         rows = local[:, np.flatnonzero(is_live)] @ self._derivatives[slots]
         if local.shape[1] > len(is_live):
             is_weight = task.free >= task.system.n_plain
-            rows[:, is_weight] += local[:, len(is_live) + task.free[is_weight] - task.system.n_plain]
+            rows[:, is_weight] += local[
+                :, len(is_live) + task.free[is_weight] - task.system.n_plain
+            ]
         return rows

@@ -31,9 +31,14 @@ class Hyperparameters(NamedTuple):
         return Architecture(self.depth, self.width, self.activation, self.normalisation)
 
 
-def draw(training: Training, seed: int, number: int, n_kinetic: int) -> tuple[Hyperparameters, Floats]:
+def draw(
+    training: Training, seed: int, number: int, n_kinetic: int
+) -> tuple[Hyperparameters, Floats]:
     """The kinetic parameters come as shares of their start ranges."""
-    count, generator = len(Hyperparameters._fields), np.random.default_rng([seed, number // BLOCK, 2])
+    count, generator = (
+        len(Hyperparameters._fields),
+        np.random.default_rng([seed, number // BLOCK, 2]),
+    )
     shares = qmc.LatinHypercube(count + n_kinetic, rng=generator).random(BLOCK)[number % BLOCK]
     share: dict[str, Any] = dict(zip(Hyperparameters._fields, shares.tolist(), strict=False))
     discrete = {name: _pick(getattr(training, name), share[name]) for name in Architecture._fields}

@@ -29,7 +29,9 @@ def read_events(equations: Equations, given: Mapping[str, sympy.Expr]) -> list[E
     model, events = equations.document.getModel(), []
     for event, trigger in zip(triggered_events(model), equations.triggers, strict=True):
         assignments = [a for a in event.getListOfEventAssignments() if a.isSetMath()]
-        changes = equations.resolve({a.getVariable(): equations.formula(a) for a in assignments}, {})
+        changes = equations.resolve(
+            {a.getVariable(): equations.formula(a) for a in assignments}, {}
+        )
         if event.isSetDelay() or event.isSetPriority() or any(map(model.getCompartment, changes)):
             raise unsupported(
                 "an event with a delay or a priority, or one that resizes a compartment",
@@ -37,7 +39,8 @@ def read_events(equations: Equations, given: Mapping[str, sympy.Expr]) -> list[E
             )
         if shared := sorted(given.keys() & {*changes, *names_in([*changes.values(), trigger[0]])}):
             raise unsupported(
-                f"an event that uses {shared[0]!r}, whose value a network gives", "Drop one of them."
+                f"an event that uses {shared[0]!r}, whose value a network gives",
+                "Drop one of them.",
             )
         events.append(Event(*trigger, changes))
     return events

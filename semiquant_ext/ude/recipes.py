@@ -93,7 +93,12 @@ def adam_then_bfgs(lesson: Lesson, point: Point, learning_rate: float, bounds: s
 
     lesson.note(point)
     try:
-        free = _adam(evaluate, coordinates.free(space.locate(point)), learning_rate, lambda: lesson.note(latest[0]))
+        free = _adam(
+            evaluate,
+            coordinates.free(space.locate(point)),
+            learning_rate,
+            lambda: lesson.note(latest[0]),
+        )
         return _bfgs(evaluate, free, lambda _: lesson.note(latest[0]))
     except _Spent:
         return ITERATION_LIMIT
@@ -158,7 +163,9 @@ class Coordinates:
         values = self._scales.to_linear(position)
         with np.errstate(all="ignore"):
             shares = np.clip((values - self._lower) / self._widths, 1e-15, 1 - 1e-15)
-        return np.select([self._squeezed, self._linear], [special.logit(shares) / 2, values], position)
+        return np.select(
+            [self._squeezed, self._linear], [special.logit(shares) / 2, values], position
+        )
 
     def position(self, free: Floats) -> tuple[Floats, Floats]:
         """With its derivatives by ``free``."""

@@ -44,7 +44,9 @@ def nmae(predicted: Floats, true: Floats) -> float:
 def oscillation(times: Floats, course: Floats) -> tuple[float, float] | None:
     """The height and the frequency of the last swings, if they are sustained."""
     least = _LEAST_SWING * np.ptp(course)
-    turns = np.sort(np.r_[tuple(find_peaks(sign * course, prominence=least)[0] for sign in (1, -1))])
+    turns = np.sort(
+        np.r_[tuple(find_peaks(sign * course, prominence=least)[0] for sign in (1, -1))]
+    )
     if len(turns) < 4 or times[-1] - times[turns[-1]] > times[turns[-1]] - times[turns[-3]]:
         return None
     heights = np.abs(np.diff(course[turns]))
@@ -80,7 +82,9 @@ class Scorer:
     def true_values(self) -> Floats:
         """A workspace. Parameters that the truth does not name are nominal."""
         values = np.nan_to_num(self._evaluator.layout.workspace, nan=1.0)
-        values[[self._slots[name] for name in self._truth.parameters]] = [*self._truth.parameters.values()]
+        values[[self._slots[name] for name in self._truth.parameters]] = [
+            *self._truth.parameters.values()
+        ]
         return values
 
     @cached_property
@@ -101,15 +105,19 @@ class Scorer:
         with np.errstate(all="ignore"):
             return self._probing.outputs(values, simulated).reshape(self.times.shape)
 
-    def scores(self, values: Floats) -> Scores:
-        """A model that blows up on the test course has an infinite error."""
+    def scores(self, values: Floats | None) -> Scores:
+        """A failed start, or one that blows up on the test course, has an infinite error."""
+        if values is None:
+            return Scores(np.inf, np.inf, *[False if any(self._true_swings) else None] * 3)
         true, layout = self.true_courses, self._evaluator.layout
         try:
             courses = self.courses(values)
         except SimulationError:
             courses = np.full(true.shape, np.nan)
         slots = [self._slots[name] for name, value in self._truth.parameters.items() if value > 0]
-        slots = [slot for slot in slots if layout.parameters[slot].estimate and layout.simulated[slot]]
+        slots = [
+            slot for slot in slots if layout.parameters[slot].estimate and layout.simulated[slot]
+        ]
         with np.errstate(all="ignore"):
             error = float(np.sum(np.log10(values[slots] / self.true_values()[slots]) ** 2))
         found = [

@@ -57,7 +57,9 @@ class JaxSimulator:
                 'semiquant_ext, run: pip install ".[hybrid]"'
             )
         self._solver = choice("solver", solver, SOLVERS)
-        self.system = System(study, outputs, None if formulas is None else stand_ins(study, formulas))
+        self.system = System(
+            study, outputs, None if formulas is None else stand_ins(study, formulas)
+        )
         self._experiments, self._pilot = study.experiments, Pilot(study)
         self._measured_scale = np.array([p.id == STATE_SCALE for p in study.parameters], bool)
         self._memory = _Memory(len(study.experiments))

@@ -29,7 +29,9 @@ def measure_sizes(evaluator: Evaluator, pilots: list[Floats]) -> dict[str, float
     states = _state_sizes([trace.states for trace in traces], len(system.states))
     by_state = dict(zip(system.states, states.tolist(), strict=True))
     inputs = _typical([trace.inputs for trace in traces], len(system.code.inputs))
-    for formula, size, peak in zip(system.code.inputs, system.code.input_sizes, inputs, strict=True):
+    for formula, size, peak in zip(
+        system.code.inputs, system.code.input_sizes, inputs, strict=True
+    ):
         found[size.name] = by_state.get(str(formula), float(peak))
     found |= {entries.species_size(name): size for name, size in by_state.items()}
     found[entries.STATE_SCALE] = float(states.min(initial=np.inf)) if len(states) else 1.0
@@ -43,8 +45,14 @@ def measure_sizes(evaluator: Evaluator, pilots: list[Floats]) -> dict[str, float
             centre = float(np.median([trace.terms[:, index] for trace in own] or 0))
             size = float(values[index])
         else:
-            centre, size = 0.0, by_state.get(system.affected[site.target], 1.0) / _time_scale(layout)
-        found |= {entries.output_size(site.target): size, entries.output_centre(site.target): centre}
+            centre, size = (
+                0.0,
+                by_state.get(system.affected[site.target], 1.0) / _time_scale(layout),
+            )
+        found |= {
+            entries.output_size(site.target): size,
+            entries.output_centre(site.target): centre,
+        }
     return {name: found[name] for name in hybrid.weights.sizes}
 
 

@@ -84,7 +84,7 @@ class System:
         self.periods = Periods(Recipe.of(study, everything), initial)
         self.kept = equations.changing | hidden.keys()
         """What a v1 condition inherits from its pre-equilibration."""
-        self.n_plain = len(study.parameters) - (hybrid.weights.count if hybrid else 0)
+        self.n_plain = len(study.parameters) - len(study.weight_slots)
         """The parameter vector's entries before the weights."""
         self.form = slice(len(study.stated), len(study.stated) + len(entries.FORM) * bool(networks))
         self.table = self.periods.table[: self.n_plain]

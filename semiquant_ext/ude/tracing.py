@@ -36,7 +36,9 @@ class Tracer:
         measured = np.unique(rows.experiment)
         chosen = measured[np.unique(np.linspace(0, len(measured) - 1, most).round().astype(int))]
         times = [_times(layout, experiment, points) for experiment in chosen]
-        return cls(layout, np.repeat(chosen, list(map(len, times))), np.concatenate(times), accuracy)
+        return cls(
+            layout, np.repeat(chosen, list(map(len, times))), np.concatenate(times), accuracy
+        )
 
     def with_formulas(self, formulas: dict[str, str]) -> "Tracer":
         return replace(self, formulas=formulas)
@@ -72,7 +74,9 @@ def simulator_of(layout: Layout, formulas: dict[str, str] | None) -> JaxSimulato
 def _times(layout: Layout, experiment: int, points: int) -> Floats:
     """From the start on, crowding where the readings do."""
     rows, periods = layout.study.measurements, layout.study.experiments[experiment].periods
-    times = np.append(rows.time[rows.experiment == experiment], [period.start for period in periods])
+    times = np.append(
+        rows.time[rows.experiment == experiment], [period.start for period in periods]
+    )
     times = np.unique(times[times <= rows.time[rows.experiment == experiment].max()])
     finite = times[np.isfinite(times)]
     spread = np.interp(np.linspace(0, 1, points), np.linspace(0, 1, len(finite)), finite)

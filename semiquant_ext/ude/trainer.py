@@ -1,6 +1,8 @@
 """One start of a hybrid model's training, from its draws to its record."""
 
+import heapq
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,8 +13,9 @@ from semiquant_ext.arrays import Bools, Floats, Ints
 from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.objective.evaluator import EvaluationError, Evaluator, Point
 from semiquant_ext.runs.records import Record
+from semiquant_ext.search.results import TRAINING
 from semiquant_ext.search.space import Region, Space
-from semiquant_ext.search.walk import attempt
+from semiquant_ext.search.walk import Effort, attempt
 from semiquant_ext.simulation.protocol import Accuracy
 from semiquant_ext.tables.hybrid import weights as entries
 from semiquant_ext.tables.hybrid.declaration import Hybrid
@@ -24,13 +27,10 @@ from semiquant_ext.ude.lesson import Lesson
 from semiquant_ext.ude.sizing import measure_sizes
 from semiquant_ext.ude.validation import Validation
 
-DETAILS = "training"
-"""The entry of a start that holds its hyperparameters and its losses, as JSON."""
-
 _ACCURACY = Accuracy(1e-5, 1e-6)
 # A course that the readings resolve needs no more steps than this, and a hopeless one fails soon.
 _STEPS, _STEPS_PER_TIME = 1000, 10
-_PILOTS = 24
+_PILOT_DRAWS, _PILOTS = 300, 12
 _FIRST_HORIZON, _HORIZONS = (0.25, 0.7), 3
 _NEGLIGIBLE_WEIGHT = 5 * ROUNDING
 
@@ -57,7 +57,7 @@ class Trainer:
         lesson = self._lesson(hyperparameters, generator)
         known = self.given[number] if number < len(self.given) else self.mechanistic
         details = {"hyperparameters": hyperparameters._asdict()}
-        record: Record = {"x0": None, DETAILS: json.dumps(details)}
+        record: Record = {"x0": None, TRAINING: json.dumps(details)}
         try:
             first = self._screened(lesson, shares, known, generator)
             record["x0"] = self._public_vector(lesson.space.values(first))
@@ -72,8 +72,7 @@ class Trainer:
 
     @cached_property
     def _weight_slots(self) -> Ints:
-        end = len(self.objective.evaluator.layout.study.parameters)
-        return np.arange(end - self.hybrid.weights.count, end)
+        return self.objective.evaluator.layout.study.weight_slots
 
     @cached_property
     def _kinetic(self) -> Space:
@@ -106,10 +105,24 @@ class Trainer:
 
     @cached_property
     def _sizes(self) -> dict[str, float]:
-        count = len(self._kinetic.evaluator.columns)
-        shares = qmc.LatinHypercube(max(count, 1), rng=0).random(_PILOTS)[:, :count]
-        pilots = [self._kinetic.evaluator.workspace(x) for x in self._kinetic.sampler.draw(shares)]
-        return measure_sizes(self._kinetic.evaluator, pilots)
+        """At the random points that fit best, which are likelier than others to be like the fit."""
+        space, count = self._kinetic, len(self._kinetic.evaluator.columns)
+        shares = qmc.LatinHypercube(max(count, 1), rng=0).random(_PILOT_DRAWS)[:, :count]
+        values = self._candidates(space.region.values, shares, self.mechanistic)
+        points = filter(None, (attempt(space, space.position(own), Effort()) for own in values))
+        best = heapq.nsmallest(_PILOTS, points, key=lambda point: point.value)
+        return measure_sizes(space.evaluator, [point.evaluation.workspace for point in best])
+
+    def _candidates(self, base: Floats, shares: Floats, known: Floats | None) -> Iterator[Floats]:
+        """Values by parameter, with the kinetic ones that are not ``known`` drawn at these shares."""
+        kinetic, region = self._kinetic, self._kinetic.region
+        slots = kinetic.evaluator.column_slots
+        stated = np.full(len(slots), np.nan) if known is None else known[slots]
+        for x in kinetic.sampler.draw(shares if np.isnan(stated).any() else shares[:1]):
+            values, drawn = base.copy(), kinetic.evaluator.workspace(kinetic.sampler.complete(x))
+            chosen = np.where(np.isnan(stated), drawn[slots], stated)
+            values[slots] = np.clip(chosen, region.lower[slots], region.upper[slots])
+            yield values
 
     def _lesson(self, drawn: Hyperparameters, generator: np.random.Generator) -> Lesson:
         weights, training, region = self.hybrid.weights, self.hybrid.training, self._kinetic.region
@@ -124,7 +137,10 @@ class Trainer:
         used = self._weight_slots[weights.used(drawn.architecture)]
         # The authors' code adds its penalty to the mean of the readings' terms.
         factor = (~self.held).sum() if training.recipe == "paper" else 1
-        decay, evaluator = Decay(used, factor * drawn.penalty, drawn.sparsity), self._on_training_rows
+        decay, evaluator = (
+            Decay(used, factor * drawn.penalty, drawn.sparsity),
+            self._on_training_rows,
+        )
         evaluator = evaluator.changed(layout=replace(evaluator.layout, other_terms=(decay,)))
 
         def space(free: Ints) -> Space:
@@ -141,21 +157,16 @@ class Trainer:
         self, lesson: Lesson, shares: Floats, known: Floats | None, generator: np.random.Generator
     ) -> Point:
         """The best of the start's own kinetic parameters and further random ones."""
-        kinetic, space, count = self._kinetic, lesson.space, self.hybrid.training.screening
-        slots, values = kinetic.evaluator.column_slots, space.region.values.copy()
-        stated = np.full(len(slots), np.nan) if known is None else known[slots]
-        candidates = [shares]
-        if np.isnan(stated).any() and count > 1:
-            candidates += list(qmc.LatinHypercube(len(slots), rng=generator).random(count - 1))
-        points, position = [], np.empty(0)
-        for x in kinetic.sampler.draw(np.array(candidates)):
-            drawn = kinetic.evaluator.workspace(kinetic.sampler.complete(x))[slots]
-            values[slots] = np.where(np.isnan(stated), drawn, stated)
-            position = np.clip(space.position(values), *space.bounds)
-            points += filter(None, [attempt(space, position, lesson.effort)])
-        return min(points, key=lambda point: point.value) if points else space.at(position)
+        space, count = lesson.space, self.hybrid.training.screening
+        further = qmc.LatinHypercube(max(len(shares), 1), rng=generator).random(count - 1)
+        every = np.r_[shares[None], further[:, : len(shares)]]
+        positions = list(map(space.position, self._candidates(space.region.values, every, known)))
+        points = filter(None, (attempt(space, position, lesson.effort) for position in positions))
+        return min(points, key=lambda point: point.value, default=None) or space.at(positions[0])
 
-    def _train(self, lesson: Lesson, first: Point, drawn: Hyperparameters, generator: np.random.Generator) -> str:
+    def _train(
+        self, lesson: Lesson, first: Point, drawn: Hyperparameters, generator: np.random.Generator
+    ) -> str:
         training = self.hybrid.training
         if drawn.learning_rate is None:
             # One first horizon for all would lead most starts into one optimum, good or bad.
@@ -187,7 +198,7 @@ class Trainer:
             "fval": point.value,
             "n_fval": lesson.effort.values,
             "n_grad": lesson.effort.derivatives,
-            DETAILS: json.dumps(details | losses),
+            TRAINING: json.dumps(details | losses),
             **self.objective.calculator.results(point),
         }
 

@@ -21,7 +21,9 @@ def held_out(layout: Layout, training: Training) -> Bools:
     held = _asked_for(layout, training) & ~transformed_rows(layout) & np.isnan(rows.amount)
     for formulas in likelihood.signal, *likelihood.noise_formulas:
         own = np.setdiff1d(formulas.arguments[:, held], formulas.arguments[:, ~held])
-        own = [slot for slot in own[own < len(layout.parameters)] if layout.parameters[slot].estimate]
+        own = [
+            slot for slot in own[own < len(layout.parameters)] if layout.parameters[slot].estimate
+        ]
         held &= ~np.isin(formulas.arguments, own).any(axis=0)
     usable = np.isin(np.arange(len(held)), usable_rows(layout, ~held))
     for curve in likelihood.curves:

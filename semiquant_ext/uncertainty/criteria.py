@@ -26,6 +26,10 @@ class Criteria(NamedTuple):
         point = fit.point
         nll, size = explain(point).nll if nll is None else nll, len(point.evaluation.mean)
         count = len(point.evaluator.columns) + point.inner_degrees_of_freedom()
+        return cls.counting(nll, size, count)
+
+    @classmethod
+    def counting(cls, nll: float, size: int, count: float) -> "Criteria":
         aic, left = 2 * nll + 2 * count, size - count - 1
         aicc = aic + 2 * count * (count + 1) / left if left > 0 else math.inf
         return cls(nll, size, count, aic, aicc, 2 * nll + count * math.log(size))

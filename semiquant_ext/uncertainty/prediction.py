@@ -1,6 +1,6 @@
 """States, outputs and expected readings with credible intervals, in any condition."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from semiquant_ext.arrays import Floats, Ints, groups_of
 from semiquant_ext.errors import InputError, SemiquantError
 from semiquant_ext.mappings.fitted import FittedMapping
+from semiquant_ext.objective.evaluator import Point
 from semiquant_ext.objective.explanation import explain
 from semiquant_ext.registry import SIMULATORS
 from semiquant_ext.runs.records import Record
@@ -28,6 +29,9 @@ from semiquant_ext.uncertainty.subject import Analysis, Subject
 
 _DRAWS, _TIMES = 500, 41
 MOST_TIMES = 2000
+WHOLE_RANGE = 1.0
+
+Members = Callable[[], Iterable[tuple[Floats, dict[str, FittedMapping]]]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -67,10 +71,23 @@ class Predictor:
         }
 
     def predict(self, subject: Subject, posterior: Posterior, level: float) -> Prediction:
-        self._simulator.prepare()
         draws = posterior.draws.iloc[:: -(-len(posterior.draws) // _DRAWS)]
-        settings = self._identity | {"level": level, "draws": draws.to_numpy(float)}
-        job = partial(self._summary, draws, level)
+        members = partial(each_draw, self._fit, draws, len(draws))
+        return self._predict(subject, members, draws.to_numpy(float), level, posterior.notes)
+
+    def spread(self, subject: Subject, points: list[Point]) -> Prediction:
+        """With the range of some fits in place of a credible interval."""
+        members = [(point.evaluation.workspace, explain(point).mappings) for point in points]
+        note = f"The bands are the range of the best {len(points)} start(s), and no intervals."
+        values = np.array([workspace for workspace, _ in members])
+        return self._predict(subject, members.copy, values, WHOLE_RANGE, [note])
+
+    def _predict(
+        self, subject: Subject, members: Members, draws: Floats, level: float, given: list[str]
+    ) -> Prediction:
+        self._simulator.prepare()
+        settings = self._identity | {"level": level, "draws": draws}
+        job = partial(self._summary, members, len(draws), level)
         records, notes, tables = subject.records("predictions", settings, job, self._models), [], []
         for experiment, record in records.items():
             name = self._names[experiment]
@@ -78,10 +95,10 @@ class Predictor:
             if failed := record["failed"]:
                 notes.append(f"{name}: {failed} of {len(draws)} draws failed, and are left out.")
         table = pd.concat(tables, ignore_index=True)
-        notes = [*posterior.notes, *notes]
+        notes = [*given, *notes]
         return Prediction(table=table, notes=notes, best=self._fit.values, level=level)
 
-    def _summary(self, draws: pd.DataFrame, level: float, experiment: int) -> Record:
+    def _summary(self, members: Members, count: int, level: float, experiment: int) -> Record:
         fit, model, name = self._fit, self._models[experiment], self._names[experiment]
         times = _grid(fit.layout.study, model) if self._times is None else self._times
         course = _Course(fit, self._simulator, experiment, _rows(fit.layout.study, model), times)
@@ -90,7 +107,7 @@ class Predictor:
             estimate = course.at(fit.point.evaluation.workspace, best)
         except SimulationError as error:
             raise SemiquantError(f"The best fit cannot be simulated in {name}: {error}.") from error
-        for draw in each_draw(fit, draws, len(draws)):
+        for draw in members():
             with suppress(SimulationError):
                 values.append(course.at(*draw))
         if not values:
@@ -98,7 +115,7 @@ class Predictor:
         lower, median, upper = quantiles(np.array(values), level)
         columns = {"estimate": estimate, "median": median, "lower": lower, "upper": upper}
         columns = course.labels | columns | {"extrapolated": course.extrapolated(estimate, best)}
-        return {"columns": columns, "failed": len(draws) - len(values)}
+        return {"columns": columns, "failed": count - len(values)}
 
 
 class _Course:

@@ -19,7 +19,9 @@ def created(kind: type[Kind], entry: Any, where: str) -> Kind:
         raise InputError(f"{where}: expected settings, found {entry!r}. {suggest('', names)}")
     given = {str(key).strip().lower().replace("-", "_"): value for key, value in entry.items()}
     if unknown := [key for key in given if key not in names]:
-        raise InputError(*(f"{where}: no setting {key!r}. {suggest(key, names)}" for key in unknown))
+        raise InputError(
+            *(f"{where}: no setting {key!r}. {suggest(key, names)}" for key in unknown)
+        )
     try:
         return kind(**{key: value for key, value in given.items() if value is not None})
     except InputError as error:

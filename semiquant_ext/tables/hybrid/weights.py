@@ -7,7 +7,7 @@ zero. So one vector describes any start's network whole, and one compiled model 
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +63,7 @@ def species_size(species: str) -> str:
 
 class Weights:
     def __init__(
-        self, networks: Sequence[Placed], species: Iterable[str], depth: int, width: int
+        self, networks: Sequence[Placed], species: Sequence[str], depth: int, width: int
     ) -> None:
         """``species`` are those that a network must not drive negative."""
         targets = [site.target for network in networks for site in network.sites]
@@ -71,11 +71,15 @@ class Weights:
         self.neutral = dict.fromkeys([*inputs, *map(output_size, targets)], 1.0)
         """The sizes at which a network works in the model's own units."""
         self.neutral |= dict.fromkeys(map(output_centre, targets), 0.0)
-        self.sizes = self.neutral | dict.fromkeys(map(species_size, species), 1.0) | {STATE_SCALE: 0}
+        self.sizes = (
+            self.neutral | dict.fromkeys(map(species_size, species), 1.0) | {STATE_SCALE: 0}
+        )
         """All of them, before a training has measured them."""
-        self.count = 0
+        self.species, self.count = species, 0
         self.layers = {
-            network.name: self._new_layers([len(network.inputs), *[width] * depth, len(network.sites)])
+            network.name: self._new_layers(
+                [len(network.inputs), *[width] * depth, len(network.sites)]
+            )
             for network in networks
         }
 

@@ -1,0 +1,121 @@
+"""What a hybrid model adds to a run folder and to its report."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from semiquant_ext.arrays import Floats
+from semiquant_ext.report import plots
+from semiquant_ext.report.findings import Answer, some
+from semiquant_ext.report.panels import Panel, Section
+from semiquant_ext.runs.folder import RunFolder
+from semiquant_ext.ude.reading import HybridFit
+from semiquant_ext.ude.scores import SUCCESS
+from semiquant_ext.ude.symbolic import Formulas
+
+# Leaders agree on a parameter if their values lie within this factor.
+_AGREEING = 2.0
+_ENOUGH_LEADERS = 3
+# Burnham and Anderson's gap in AIC, below which two models are equally well supported.
+_CLEAR_GAP = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class HybridReport:
+    fit: HybridFit
+    formulas: Formulas | None
+    """None unless they were found for the present best fit."""
+
+    @classmethod
+    def load(cls, fit: HybridFit, folder: RunFolder, best: Floats) -> "HybridReport":
+        stored = Formulas.load(folder)
+        return cls(fit, stored if stored and stored.belongs_to(best) else None)
+
+    def write(self, folder: RunFolder) -> None:
+        fit, file = self.fit, Formulas.FILES["table"]
+        folder.write_table("starts.tsv", fit.starts)
+        folder.write_table("success_by_hyperparameter.tsv", fit.success)
+        folder.write_table("criteria.tsv", fit.criteria)
+        folder.write_table("parameter_spread.tsv", fit.parameters)
+        folder.write_table("learned_terms.tsv", fit.terms)
+        with folder.writing("weights.npz") as path:
+            np.savez(path, allow_pickle=False, **fit.weights)
+        if self.formulas:
+            folder.write_table(file, self.formulas.table)
+        else:
+            (folder.path / file).unlink(missing_ok=True)
+
+    @property
+    def best(self) -> dict:
+        return self.fit.details[next(iter(self.fit.leaders))]
+
+    def knowledge(self) -> Answer:
+        question, table, count = (
+            "Which parameters are known?",
+            self.fit.parameters,
+            len(self.fit.leaders),
+        )
+        if count < _ENOUGH_LEADERS:
+            detail = f"Only {count} start(s) came near the best fit, which is too few to compare."
+            return Answer(question, "doubt", "Not yet shown", detail)
+        ends = table[["lower", "upper"]].to_numpy().T
+        agree = ends[1] - ends[0] <= (_AGREEING - 1) * np.abs(ends).min(axis=0)
+        detail = f"Not {some(list(table['parameterId'][~agree]))}. " if not agree.all() else ""
+        detail += (
+            f"The best {count} starts agree on these to a factor of {_AGREEING:g}. That is no "
+            "interval: a network can make up for a wrong parameter in all of them alike."
+        )
+        return Answer(question, "plain", f"Perhaps {agree.sum()} of {len(table)}", detail)
+
+    def worth(self) -> Answer:
+        question, aic = "Are the networks needed?", self.fit.criteria.set_index("model")["AIC"]
+        advice = ["To predict states and new conditions, run semiquant predict."]
+        if not self.formulas:
+            advice.insert(0, "For a formula of each learned term, run semiquant formula.")
+        if "mechanistic" not in aic:
+            detail = "There is no fit of the model without them."
+            return Answer(question, "plain", "Not tested", detail, tuple(advice))
+        gain = aic["mechanistic"] - aic["hybrid, effective weights"]
+        detail = (
+            f"They {'lower' if gain > 0 else 'raise'} AIC by {abs(gain):.1f}, counting the "
+            f"{self.best['network_degrees_of_freedom']:.1f} weights that the readings determine."
+        )
+        headline = "Yes" if gain > _CLEAR_GAP else "No sign of it"
+        return Answer(question, "plain", headline, detail, tuple(advice))
+
+    def sections(self) -> list[Section]:
+        fit = self.fit
+        truth = " The dashed line is the truth." if fit.scorer else ""
+        terms = [
+            Panel(
+                f"{site.target} against {name}", partial(plots.learned_term, fit, site.target, name)
+            )
+            for name in dict.fromkeys(["time", *(i for n in fit.hybrid.networks for i in n.inputs)])
+            for network in fit.hybrid.networks
+            for site in network.sites
+            if name == "time" or name in network.inputs
+        ]
+        sections = [
+            Section(
+                "Terms",
+                "Each learned term along the fitted courses. The best start is bold, and the other "
+                f"leaders are thin. An input on which the term depends alone gives one curve.{truth}",
+                terms,
+            )
+        ]
+        if fit.scorer:
+            successes = int((fit.starts["test_nmae"] < SUCCESS).sum())
+            sections.append(
+                Section(
+                    "Test",
+                    f"The leaders' outputs, also beyond the readings.{truth} The best start's test "
+                    f"error is {self.best['test_nmae']:.3g}, and {successes} of {len(fit.starts)} "
+                    f"starts are below {SUCCESS}.",
+                    [
+                        Panel(f"Test course {index + 1}", partial(plots.against_truth, fit, index))
+                        for index in range(len(fit.scorer.rows))
+                    ],
+                )
+            )
+        return sections

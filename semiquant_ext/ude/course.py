@@ -1,0 +1,145 @@
+"""The course of a hybrid run: the mechanistic model's fit, and then the training starts."""
+
+import copy
+import json
+import logging
+import time
+from dataclasses import replace
+
+import numpy as np
+import pypesto
+
+from semiquant_ext.errors import InputError, SemiquantError
+from semiquant_ext.fitting import Course, checked
+from semiquant_ext.objective.evaluator import Evaluator
+from semiquant_ext.objective.smoothing import open_choices
+from semiquant_ext.runs.folder import RunFolder
+from semiquant_ext.runs.tasks import run_tasks
+from semiquant_ext.search.identity import edited_like, standalone_files
+from semiquant_ext.search.multistart import STARTS, Outcomes, count_pending, load_stages
+from semiquant_ext.search.results import TRAINING, gather
+from semiquant_ext.search.settings import DEFAULT, SearchSettings
+from semiquant_ext.search.space import Region
+from semiquant_ext.search.watch import watched
+from semiquant_ext.tables.hybrid.declaration import Hybrid
+from semiquant_ext.tables.hybrid.joining import without_networks
+from semiquant_ext.tables.hybrid.weights import Architecture
+from semiquant_ext.tables.read import read_study
+from semiquant_ext.ude.trainer import Trainer
+from semiquant_ext.ude.validation import held_out
+
+logger = logging.getLogger(__name__)
+
+_MECHANISTIC = "mechanistic"
+_MECHANISTIC_SHARE = 0.25
+
+
+def hybrid_of(problem: pypesto.Problem) -> Hybrid | None:
+    """None also if formulas take the networks' place, since nothing is then left to train."""
+    layout = problem.objective.evaluator.layout
+    return layout.study.hybrid if layout.settings.simulator.get("formulas") is None else None
+
+
+def check_trainable(problem: pypesto.Problem, hybrid: Hybrid, search: SearchSettings) -> None:
+    if search != SearchSettings():
+        raise InputError(
+            "A hybrid model takes no optimizer, refine, tolerance or max_iterations. Choose the "
+            "recipe and max_evaluations of its training, as in --train recipe=paper."
+        )
+    if names := list(open_choices(problem)):
+        raise InputError(
+            f"A hybrid model cannot choose the smoothing of {names[0]}. Give a number."
+        )
+    held_out(problem.objective.evaluator.layout, hybrid.training)
+    if hybrid.training.two_stages:
+        try:
+            mechanistic_problem(problem)
+        except InputError as error:
+            lead = "training: two_stages needs a problem that is valid without its networks"
+            raise InputError(*(f"{lead}: {fault}" for fault in error.faults)) from error
+
+
+def train(
+    course: Course, problem: pypesto.Problem, hybrid: Hybrid, count: int, folder: RunFolder | None
+) -> pypesto.Result:
+    """Runs what the folder lacks. The result has the ``mechanistic`` one as an attribute."""
+    began, training, evaluator = time.monotonic(), hybrid.training, problem.objective.evaluator
+    part, limit = folder and folder.part(_MECHANISTIC), course.execution.max_time
+    mechanistic, begin_at = _fit_mechanistic(course, problem, hybrid, part), None
+    if training.two_stages:
+        # A stored run waits for the whole first stage, so that it goes on as an unbroken one does.
+        if mechanistic is None or (part and count_pending(part, training.mechanistic_starts)):
+            return _gathered(problem, hybrid, {}, mechanistic)
+        best = mechanistic.problem.objective.explain(mechanistic.optimize_result.list[0].x)
+        found = best.parameters | best.inner_parameters
+        begin_at = np.array([found.get(p.id, np.nan) for p in evaluator.layout.parameters])
+    timed = course.execution.task_timeout is not None
+    trainer = Trainer(
+        problem.objective if timed else watched(problem.objective),
+        Region.of(problem),
+        hybrid,
+        held_out(evaluator.layout, training),
+        course.seed,
+        np.array([evaluator.workspace(x) for x in course.given]),
+        begin_at,
+    )
+    store = folder and folder.store(STARTS)
+    numbers = sorted({*range(count), *(store.load() if store else ())})
+    left = limit and max(began + limit - time.monotonic(), 1e-9)
+    outcomes = run_tasks(trainer.start, numbers, replace(course.execution, max_time=left), store)
+    return _gathered(problem, hybrid, outcomes, mechanistic)
+
+
+def load_trained(problem: pypesto.Problem, hybrid: Hybrid, folder: RunFolder) -> pypesto.Result:
+    stages = load_stages(folder.part(_MECHANISTIC))
+    mechanistic = gather(mechanistic_problem(problem), stages, DEFAULT) if stages else None
+    return _gathered(problem, hybrid, load_stages(folder), mechanistic)
+
+
+def mechanistic_problem(problem: pypesto.Problem) -> pypesto.Problem:
+    """Raises ``InputError`` if the tables cannot do without the networks' hidden species."""
+    return edited_like(problem, read_study(without_networks(standalone_files(problem))))
+
+
+def _fit_mechanistic(
+    course: Course, problem: pypesto.Problem, hybrid: Hybrid, part: RunFolder | None
+) -> pypesto.Result | None:
+    """None if it is not wanted, or has no start. Only a second stage cannot do without it."""
+    training, limit = hybrid.training, course.execution.max_time
+    if not training.mechanistic_starts:
+        return None
+    share = 1.0 if part and training.two_stages else _MECHANISTIC_SHARE
+    execution = replace(course.execution, max_time=limit and share * limit)
+    first = Course(SearchSettings(), course.seed, course.given[:0], execution)
+    try:
+        own = mechanistic_problem(problem)
+        logger.info("The model without its networks is fitted first.")
+        result = checked(first.run(own, training.mechanistic_starts, part))
+    except SemiquantError as error:
+        if training.two_stages:
+            raise
+        logger.warning("There is no fit without the networks to compare with: %s", error)
+        return None
+    return result if len(result.optimize_result) else None
+
+
+def _gathered(
+    problem: pypesto.Problem, hybrid: Hybrid, outcomes: Outcomes, mechanistic: pypesto.Result | None
+) -> pypesto.Result:
+    """Its problem is a copy that has the best start's architecture."""
+    fitted = [o.record for _, o in sorted(outcomes.items()) if o.record and "x" in o.record]
+    if fitted:
+        best, problem = min(fitted, key=lambda record: record["fval"]), copy.deepcopy(problem)
+        evaluator: Evaluator = problem.objective.evaluator
+        study, drawn = evaluator.layout.study, json.loads(best[TRAINING])["hyperparameters"]
+        used = study.weight_slots[
+            hybrid.weights.used(Architecture(*(drawn[name] for name in Architecture._fields)))
+        ]
+        own = (len(study.stated) <= evaluator.outer) & (evaluator.outer < len(study.parameters))
+        is_free = np.isin(evaluator.outer, used) & ((best["x"] != 0) | (not drawn["sparsity"]))
+        problem.unfix_parameters(np.flatnonzero(is_free).tolist())
+        problem.fix_parameters(np.flatnonzero(own & ~is_free).tolist(), best["x"][own & ~is_free])
+    result = gather(problem, outcomes, hybrid.training.recipe)
+    has_fit = mechanistic is not None and mechanistic.optimize_result.list[0].x is not None
+    result.mechanistic = mechanistic if has_fit else None
+    return result
