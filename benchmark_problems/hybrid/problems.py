@@ -20,7 +20,7 @@ from semiquant_ext.errors import InputError
 from semiquant_ext.tables.manifest import EXTENSION, EXTENSION_VERSION
 from semiquant_ext.tables.sources import load_files
 
-# Readings of each observable -> the steps of the paper's grid over [0, 5], in the order of its draws.
+# Readings of each observable -> the steps of the paper's grid over [0, 5], in its order of draws.
 DENSITIES = {16: 50, 31: 100, 46: 150, 61: 200, 8: 25}
 NOISE_LEVELS = (5, 10, 20, 35)
 PAPER_SEED = 2
@@ -100,19 +100,16 @@ def glycolysis(
         | (_pull(lowest[name]) if pull else {})
         for name, value in true.items()
     ]
-    split = (
-        {"validation_times": times[[1, 4, 6]].tolist()} if points == 8 else {"validate_every": 2}
-    )
     extension = {
         "networks": {"atp_use": {"add_to": "A3"}},
-        "training": split,
+        **({"training": {"validation_times": times[[1, 4, 6]].tolist()}} if points == 8 else {}),
         "simulator": {"type": "jax", "solver": "explicit"},
         "truth": {"parameters": true, "terms": {"A3": f"-({atp_use})"}, "until": _TEST_END},
     }
     text = (
-        f"{_SOURCE} The model is that of Ruoff et al. (2003), Biophys. Chem. 106, 179-192, less the "
-        f"use of ATP, which a network is to learn. The {points} readings of each observable are "
-        f"synthetic, with {noise}% noise (seed {seed})."
+        f"{_SOURCE} The model is that of Ruoff et al. (2003), Biophys. Chem. 106, 179-192, less "
+        f"the use of ATP, which a network is to learn. The {points} readings of each observable "
+        f"are synthetic, with {noise}% noise (seed {seed})."
         + " A3 is read through a saturating instrument." * saturating
         + " Each parameter has a prior that pulls it towards the middle of its bounds." * pull
     )
@@ -138,8 +135,9 @@ def stat5(folder: str | Path, scenario: int, collection: Path | None = None, see
     parameters += [_rate(f"k_{name}", 1.0, 1e-5, 1e5) for name in _HIDDEN if scenario == 3]
     training = {
         "validation_times": [2.5, 30, 100],
+        "penalty": [0.01, 30],
         "selection": "likelihood",
-        **({"two_stages": True} if scenario == 3 else {}),
+        **({"two_stages": True, "mechanistic_starts": 50} if scenario == 3 else {}),
     }
     extension: dict[str, Any] = {"networks": networks, "training": training}
     if collection is None:
@@ -160,8 +158,9 @@ def stat5(folder: str | Path, scenario: int, collection: Path | None = None, see
         ours = {observable.original: name for name, observable in definition.observables.items()}
         measurements = table[["time", "measurement"]].astype(float)
         measurements.insert(0, "observableId", table["observableId"].map(ours))
-        origin = f"The readings are theirs, from `{definition.original}` in the PEtab benchmark collection."
-    text = f"{_SOURCE} A network is to learn {unknown}. The model is that of {definition.credit}. {origin}"
+        origin = f"The readings are those of `{definition.original}` in PEtab's collection."
+    text = f"{_SOURCE} A network is to learn {unknown}. "
+    text += f"The model is that of {definition.credit}. {origin}"
     readme = f"# STAT5, scenario {scenario}\n\n{textwrap.fill(text, 100)}\n"
     return _write(
         Path(folder), readme, definition.sbml, formulas, measurements, parameters, extension

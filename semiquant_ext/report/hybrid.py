@@ -100,7 +100,7 @@ class HybridReport:
             Section(
                 "Terms",
                 "Each learned term along the fitted courses. The best start is bold, and the other "
-                f"leaders are thin. An input on which the term depends alone gives one curve.{truth}",
+                f"leaders are thin. An input that decides the term alone gives one curve.{truth}",
                 terms,
             )
         ]

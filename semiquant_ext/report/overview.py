@@ -113,6 +113,6 @@ def _network_lines(problem: Problem) -> list[str]:
     ]
     return [
         *lines,
-        f"Training: the {hybrid.training.recipe} recipe, with up to {hybrid.weights.count} weights. "
+        f"Training: the {hybrid.training.recipe} recipe, up to {hybrid.weights.count} weights. "
         f"{held.sum()} of {len(held)} readings are held out for validation.",
     ]

@@ -258,8 +258,8 @@ def against_truth(fit: HybridFit, course: int = 0, ax: Axes | None = None) -> Ax
         scorer.times[whole_number("course", course, 0, len(scorer.rows) - 1)],
     )
     row = scorer.rows[course]
-    title = f"{study.observables[rows.observable[row]].id} in {experiment_ids(study)[rows.experiment[row]]}"
-    ax = _axes(ax, title, "time", "output")
+    name, where = study.observables[rows.observable[row]].id, rows.experiment[row]
+    ax = _axes(ax, f"{name} in {experiment_ids(study)[where]}", "time", "output")
     ax.plot(times, scorer.true_courses[course], **_leader(fit, TRUTH))
     low, high = ax.get_ylim()
     for start, point in fit.leaders.items():
@@ -267,7 +267,7 @@ def against_truth(fit: HybridFit, course: int = 0, ax: Axes | None = None) -> Ax
             ax.plot(
                 times, scorer.courses(point.evaluation.workspace)[course], **_leader(fit, start)
             )
-    ax.axvline(rows.time[rows.experiment == rows.experiment[row]].max(), color=_GREY, linewidth=0.8)
+    ax.axvline(rows.time[rows.experiment == where].max(), color=_GREY, linewidth=0.8)
     # One start that blows up must not flatten the others.
     ax.set_ylim(np.clip(ax.get_ylim(), 2 * low - high, 2 * high - low).tolist())
     return ax

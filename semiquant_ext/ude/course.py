@@ -25,6 +25,7 @@ from semiquant_ext.tables.hybrid.declaration import Hybrid
 from semiquant_ext.tables.hybrid.joining import without_networks
 from semiquant_ext.tables.hybrid.weights import Architecture
 from semiquant_ext.tables.read import read_study
+from semiquant_ext.ude.teacher import Teacher
 from semiquant_ext.ude.trainer import Trainer
 from semiquant_ext.ude.validation import held_out
 
@@ -74,16 +75,10 @@ def train(
         found = best.parameters | best.inner_parameters
         begin_at = np.array([found.get(p.id, np.nan) for p in evaluator.layout.parameters])
     timed = course.execution.task_timeout is not None
-    trainer = Trainer(
-        problem.objective if timed else watched(problem.objective),
-        Region.of(problem),
-        hybrid,
-        held_out(evaluator.layout, training),
-        course.seed,
-        np.array([evaluator.workspace(x) for x in course.given]),
-        begin_at,
-    )
-    store = folder and folder.store(STARTS)
+    objective = problem.objective if timed else watched(problem.objective)
+    given = np.array([evaluator.workspace(x) for x in course.given])
+    trainer = Trainer(Teacher(objective, Region.of(problem), hybrid, begin_at), course.seed, given)
+    store = folder.store(STARTS) if folder else None
     numbers = sorted({*range(count), *(store.load() if store else ())})
     left = limit and max(began + limit - time.monotonic(), 1e-9)
     outcomes = run_tasks(trainer.start, numbers, replace(course.execution, max_time=left), store)

@@ -17,8 +17,8 @@ from semiquant_ext.ude.kernels import Kernels, Setting
 from semiquant_ext.ude.system import System
 from semiquant_ext.ude.trajectory import Trajectory, at_each
 
-# A model is followed for ten times as long, again and again, until its states stay. The sensitivities
-# of a model that starts at rest need time too.
+# A model is followed for ten times as long, again and again, until its states stay. The
+# sensitivities of a model that starts at rest need time too.
 _LEAST_WAITS, _MOST_WAITS = 3, 12
 # A comparison such as time / 60 > 0.1 turns within this share of its time.
 _INSTANT = 1e-12
@@ -177,7 +177,7 @@ class Run:
     def _direct(
         self, outputs: Ints, where: Ints, stops: Floats, trajectory: Trajectory, setting: Setting
     ) -> Floats:
-        """The probes' derivatives by the states at their own times, the constants and the weights."""
+        """The probes' derivatives by the states at their times, the constants and the weights."""
         n_outputs = self._task.system.n_outputs
         rows = np.zeros((len(outputs), len(self._plan.is_live) + len(setting.weights)))
         if (own := outputs < n_outputs).any():

@@ -4,6 +4,7 @@ Derivatives are those of the steps that the solver took. Each step is differenti
 mode, many side by side, which costs the same for any number of weights.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from functools import lru_cache, wraps
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ STEPS = 256
 
 # These calls take less time than handing them to another thread.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
-if jax.config.jax_compilation_cache_dir is None:
+if jax.config.values["jax_compilation_cache_dir"] is None:
     jax.config.update("jax_compilation_cache_dir", str(cache_folder().with_name("jax")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
@@ -42,7 +43,8 @@ class Setting(NamedTuple):
 
 def _compiled(function: Callable) -> Callable:
     """In double precision, whatever the user's own JAX code has chosen, and with NumPy results."""
-    jitted = jax.jit(function, static_argnames=["self", "implicit"][: 1 + _takes_solver(function)])
+    static = {"self", "implicit"} & inspect.signature(function).parameters.keys()
+    jitted = jax.jit(function, static_argnames=sorted(static))
 
     @wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
@@ -53,10 +55,6 @@ def _compiled(function: Callable) -> Callable:
             raise SimulationError("the implicit solver met a value that is not finite") from error
 
     return call
-
-
-def _takes_solver(function: Callable) -> bool:
-    return "implicit" in function.__annotations__
 
 
 class Kernels:
@@ -96,7 +94,10 @@ class Kernels:
         return jnp.concatenate([leaf.reshape(len(leaves[0]), -1) for leaf in leaves], axis=1)
 
     def _step(self, implicit: bool, span: Any, states: Any, given: tuple, tolerances: Any) -> Any:
-        solver, problem = _solver(implicit, tolerances), (self._term, *span, states, given)
+        solver, problem = (
+            _solver(implicit, tolerances),
+            (self._term, span[0], span[1], states, given),
+        )
         return solver.step(*problem, solver.init(*problem), False)[0]
 
     @_compiled

@@ -36,7 +36,7 @@ def derivatives(equations: Equations, given: Mapping[str, sympy.Expr]) -> Formul
     """Of each id that has one. ``given`` are formulas in place of rules, rates and values."""
     if equations.algebraic:
         raise unsupported("algebraic rules", "Write them as assignment rules.")
-    model, found = equations.document.getModel(), {}
+    model, found = equations.document.getModel(), Formulas()
     for reaction, column in stoichiometry(equations).items():
         if reaction in equations.rules or reaction in given:
             for species, count in column.items():

@@ -27,12 +27,12 @@ Layers = list[tuple[jax.Array, jax.Array]]
 
 def unpacked(weights: jax.Array, shapes: Sequence[Sequence[tuple[int, ...]]]) -> list[Layers]:
     """Each network's matrices and biases, from the vector that holds them in turn."""
-    networks, begin = [], 0
+    networks, begin = list[Layers](), 0
     for own in shapes:
-        networks.append(layers := [])
+        networks.append([])
         for n_out, n_in in own:
             middle, end = begin + n_out * n_in, begin + n_out * (n_in + 1)
-            layers.append((weights[begin:middle].reshape(n_out, n_in), weights[middle:end]))
+            networks[-1].append((weights[begin:middle].reshape(n_out, n_in), weights[middle:end]))
             begin = end
     return networks
 

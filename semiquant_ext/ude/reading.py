@@ -44,7 +44,7 @@ class HybridFit:
         self._evaluator: Evaluator = result.problem.objective.evaluator
         self._layout = self._evaluator.layout
         truth = hybrid.declaration.truth
-        self.scorer = truth and Scorer(self._evaluator, truth)
+        self.scorer = Scorer(self._evaluator, truth) if truth else None
 
     @cached_property
     def leaders(self) -> dict[int, Point]:
@@ -56,7 +56,7 @@ class HybridFit:
 
     @cached_property
     def details(self) -> dict[int, dict[str, Any]]:
-        """By the start's number: its hyperparameters, its losses and any scores against the truth."""
+        """By the start's number: its hyperparameters, losses and any scores against the truth."""
         found = {}
         for start in self.result.optimize_result.list:
             found[int(start.id)] = own = json.loads(start.get(TRAINING) or "{}")

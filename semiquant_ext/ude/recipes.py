@@ -31,10 +31,9 @@ _TOLERANCE = 1e-5
 _ADAM_STEPS, _BFGS_STEPS = 500, 3000
 
 
-def trust_region(lesson: Lesson, point: Point, horizons: Iterable[float]) -> str:
+def trust_region(horizons: Iterable[float], lesson: Lesson, point: Point) -> str:
     """fides on the Fisher matrix, first on these shares of the measured times."""
     space = lesson.space
-    lesson.note(point)
     values = _lengthened(lesson, space.values(point), horizons)
     point = attempt(space, space.position(values), lesson.effort) or point
     lesson.note(point)
@@ -74,7 +73,7 @@ class _Spent(Exception):
     pass
 
 
-def adam_then_bfgs(lesson: Lesson, point: Point, learning_rate: float, bounds: str) -> str:
+def adam_then_bfgs(learning_rate: float, bounds: str, lesson: Lesson, point: Point) -> str:
     """The recipe of Philipps et al. (2025)."""
     space, coordinates = lesson.space, Coordinates(lesson.space, bounds)
     latest: list[Point] = [point]
@@ -131,7 +130,7 @@ def _adam_functions() -> tuple[Any, Any]:
 
 
 def _bfgs(evaluate: Any, free: Floats, note: Any) -> str:
-    """SciPy's line search gives up beside a failed simulation, so it begins again while it gains."""
+    """SciPy's line search gives up beside a failed simulation, so it goes again while it gains."""
     left, value = _BFGS_STEPS, np.inf
     while left > 0:
         with np.errstate(all="ignore"):

@@ -126,7 +126,10 @@ class Scorer:
             if own
         ]
         close = [np.isclose(other or np.nan, own, rtol=_CLOSE, atol=0) for own, other in found]
-        recovered = [all(other for _, other in found), *np.all(close or [[0, 0]], axis=0).tolist()]
+        recovered = [
+            all(other for _, other in found),
+            *(all(own[i] for own in close) for i in (0, 1)),
+        ]
         test = float(np.nan_to_num(nmae(courses, true), nan=np.inf, posinf=np.inf))
         return Scores(test, error, *(recovered if found else [None] * 3))
 

@@ -56,6 +56,7 @@ class JaxSimulator:
                 f"Hybrid models need {missing[0]}, which is not installed. In your clone of "
                 'semiquant_ext, run: pip install ".[hybrid]"'
             )
+        self._arguments = study, outputs, solver, formulas
         self._solver = choice("solver", solver, SOLVERS)
         self.system = System(
             study, outputs, None if formulas is None else stand_ins(study, formulas)
@@ -89,6 +90,9 @@ class JaxSimulator:
             task = replace(task, jacobian=np.zeros((len(request.time), len(request.free))))
         _run(task, plans)
         return _Answer(task, plans)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JaxSimulator, self._arguments
 
     def __deepcopy__(self, memo: Any) -> "JaxSimulator":
         # Nothing but its memory changes, and pyPESTO copies objectives often.
@@ -166,10 +170,7 @@ class _Answer:
 
 
 class _Memory:
-    """The plans, and the latest trajectories: derivatives follow a value at the same point.
-
-    A copy in another process starts empty.
-    """
+    """The plans, and the latest trajectories: derivatives follow a value at the same point."""
 
     def __init__(self, n_experiments: int) -> None:
         self.plans: WeakKeyDictionary[Request, list[Plan]] = WeakKeyDictionary()
@@ -194,6 +195,3 @@ class _Memory:
         if len(self._latest) > 2 * self._n_experiments + _SPARE_MEMORY:
             del self._latest[next(iter(self._latest))]
         return self._latest[key]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Memory, (self._n_experiments,)

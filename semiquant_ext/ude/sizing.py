@@ -10,6 +10,7 @@ import numpy as np
 from semiquant_ext.arrays import Floats
 from semiquant_ext.objective.evaluator import Evaluator
 from semiquant_ext.simulation.protocol import Accuracy, SimulationError
+from semiquant_ext.simulation.sizes import WIDEST_RANGE
 from semiquant_ext.tables.hybrid import weights as entries
 from semiquant_ext.tables.hybrid.networks import OBSERVABLE, VALUE
 from semiquant_ext.tables.layout import Layout
@@ -72,7 +73,7 @@ def _state_sizes(courses: list[Floats], count: int) -> Floats:
     largest = np.median([np.abs(course[0]).max(initial=0) for course in courses])
     largest = largest or np.median(peaks, axis=0).max(initial=0) or 1.0
     sizes = np.minimum(peaks.max(axis=0), np.maximum(np.median(peaks, axis=0), largest))
-    return np.where(sizes > 0, sizes, largest)
+    return np.where(sizes > WIDEST_RANGE * largest, sizes, largest)
 
 
 def _typical(courses: list[Floats], count: int) -> Floats:

@@ -18,6 +18,7 @@ from semiquant_ext.uncertainty.subject import Analysis
 # A formula is good enough if it misses by this share of the term's size, or by little more than
 # the best one does.
 _GOOD_ERROR, _TOLERATED_RATIO = 0.02, 1.25
+_IDLE = _GOOD_ERROR / 2
 _DIGITS = 4
 _SEARCH = {
     "allowed_symbols": "add,sub,mul,div,square,constant,variable",
@@ -26,13 +27,11 @@ _SEARCH = {
     "population_size": 300,
     "generations": 30,
     "optimizer_iterations": 8,
-    "add_model_scale_term": False,
-    "add_model_intercept_term": False,
     "epsilon": 1e-7,
 }
 _NOTE = (
-    "A formula describes the term along the fitted courses only. Inputs that rise and fall together "
-    "there can stand for each other, so fit the model with the formula before you trust it."
+    "A formula describes the term along the fitted courses only. Inputs that move together there "
+    "can stand for each other, so fit the model with the formula before you trust it."
 )
 
 
@@ -75,7 +74,7 @@ def regress(inputs: dict[sympy.Expr, Floats], term: Floats, seed: int) -> pd.Dat
             parse_formula(search.get_model_string(m["tree"], 9)) for m in search.pareto_front_
         ]
     rows = []
-    for candidate in candidates:
+    for candidate in [*candidates, *(_without_idle_terms(c, names, scaled) for c in candidates)]:
         formula = _tidy(
             size * candidate.xreplace({n: n / s for n, s in zip(names, sizes, strict=True)})
         )
@@ -88,6 +87,18 @@ def regress(inputs: dict[sympy.Expr, Floats], term: Floats, seed: int) -> pd.Dat
     table = table[table["error"] < table["error"].cummin().shift(fill_value=np.inf)]
     is_good = table["error"] <= max(_GOOD_ERROR, _TOLERATED_RATIO * table["error"].min())
     return table.assign(chosen=is_good & (is_good.cumsum() == 1)).reset_index(drop=True)
+
+
+def _without_idle_terms(
+    formula: sympy.Expr, names: list[sympy.Symbol], inputs: Floats
+) -> sympy.Expr:
+    """Operon adds an intercept to every formula, however little that matters."""
+    parts = sympy.Add.make_args(sympy.expand_mul(formula))
+    with np.errstate(all="ignore"):
+        shares = [_rms(np.asarray(sympy.lambdify(names, part)(*inputs.T), float)) for part in parts]
+    return sympy.Add(
+        *(part for part, share in zip(parts, shares, strict=True) if not share < _IDLE)
+    )
 
 
 def _tidy(formula: sympy.Expr) -> sympy.Expr:

@@ -23,7 +23,7 @@ _SOFT_ONE = math.log(math.e - 1)
 
 @dataclass(frozen=True)
 class Code:
-    """All that decides the compiled functions. Formulas take time, states, constants and ``raw``."""
+    """All that decides the compiled code. Formulas take time, states, constants and ``raw``."""
 
     states: tuple[str, ...]
     constants: tuple[str, ...]
@@ -149,7 +149,7 @@ def _terms(
         for network in hybrid.networks
         for site in network.sites
     }
-    return equations.resolve(learned, {})  # type: ignore[arg-type, return-value]
+    return equations.resolve(learned, {})
 
 
 def _own_terms(equations: Equations, hybrid: Hybrid) -> dict[Site, sympy.Expr]:

@@ -54,7 +54,7 @@ class Trajectory:
         self._width = states.shape[1] + len(setting.constants) + len(setting.weights)
 
     def _reach(self, before: _Steps, stops: Floats) -> list[_Steps]:
-        """An explicit solver that is slow because the model is stiff gives way to an implicit one."""
+        """The explicit solver gives way to the implicit one if stiffness holds it back."""
         pieces, last, span = [], before, stops[-1] - before.times[-1]
         while (time := last.times[-1]) < stops[-1]:
             if self._budget <= 0:
@@ -84,7 +84,7 @@ class Trajectory:
         return bool(fastest_decay * np.diff(steps.times[-4:]).mean() > _STIFF)
 
     def _chunks(self) -> Iterator[tuple[int, int, tuple, bool]]:
-        """How many steps come before, how many it has, and those, padded with steps of no length."""
+        """The count of earlier steps and of its own, and its own, padded with empty ones."""
         done = 0
         for implicit, times, states in self._pieces:
             for begin in range(0, len(times) - 1, _CHUNK):

@@ -21,10 +21,8 @@ def held_out(layout: Layout, training: Training) -> Bools:
     held = _asked_for(layout, training) & ~transformed_rows(layout) & np.isnan(rows.amount)
     for formulas in likelihood.signal, *likelihood.noise_formulas:
         own = np.setdiff1d(formulas.arguments[:, held], formulas.arguments[:, ~held])
-        own = [
-            slot for slot in own[own < len(layout.parameters)] if layout.parameters[slot].estimate
-        ]
-        held &= ~np.isin(formulas.arguments, own).any(axis=0)
+        estimated = np.flatnonzero([parameter.estimate for parameter in layout.parameters])
+        held &= ~np.isin(formulas.arguments, np.intersect1d(own, estimated)).any(axis=0)
     usable = np.isin(np.arange(len(held)), usable_rows(layout, ~held))
     for curve in likelihood.curves:
         held[curve.rows] &= usable[curve.rows].any()

@@ -16,8 +16,6 @@ extensions:
     networks:
       atp_use:
         add_to: A3
-    training:
-      validate_every: 2
     simulator:
       type: jax
       solver: explicit
@@ -36,5 +34,5 @@ extensions:
         phi: 0.1
         k_ex: 1.8
       terms:
-        A3: -1.28 * A3
+        A3: -(1.28 * A3)
       until: 5

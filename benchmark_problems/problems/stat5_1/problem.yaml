@@ -21,6 +21,10 @@ extensions:
       - 2.5
       - 30
       - 100
+      penalty:
+      - 0.01
+      - 30
+      selection: likelihood
     truth:
       parameters:
         k_epo_decay: 0.026982514033029

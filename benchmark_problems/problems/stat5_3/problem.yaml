@@ -43,7 +43,12 @@ extensions:
       - 2.5
       - 30
       - 100
+      penalty:
+      - 0.01
+      - 30
+      selection: likelihood
       two_stages: true
+      mechanistic_starts: 50
     truth:
       parameters:
         k_epo_decay: 0.026982514033029

@@ -122,8 +122,8 @@ def resolve(
         reader.require("truth: parameters", truth.parameters, parameters, "in the parameter table")
         reader.stand_ins("truth: terms", truth.terms, reader.taken)
     reader.faults.raise_any()
-    species = [name for name in model.states if model.kinds[name] == "species"]
-    weights = Weights(networks, species, max(training.depth), max(training.width))
+    amounts = [name for name in model.states if model.kinds[name] == "species"]
+    weights = Weights(networks, amounts, max(training.depth), max(training.width))
     if weights.count > MAX_WEIGHTS:
         raise InputError(
             f"training: the largest networks have {weights.count:,} weights, which is above the "

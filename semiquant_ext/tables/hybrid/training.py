@@ -22,6 +22,7 @@ _DEFAULT: dict[str, Any] = {
     "penalty": (1.0, 1000.0),
     "unpenalised": 0.0,
     "sparsity": 0.0,
+    "validate_every": 4,
     "screening": 60,
     "horizon": True,
     "max_evaluations": 400,
@@ -36,6 +37,7 @@ _PAPER = _DEFAULT | {
     "normalisation": ("none", "log"),
     "penalty": (1e-3, 10.0),
     "unpenalised": 0.2,
+    "validate_every": 2,
     "screening": 1,
     "horizon": False,
     "selection": "likelihood",
@@ -56,7 +58,6 @@ RECIPES = {
     "adapted": _ADAPTED,
     "standard": _ADAPTED | {"bounds": "linear"},
 }
-_VALIDATE_EVERY = 4
 _NO_SPLIT: dict[str, Any] = {"validate_every": 0, "validation_times": ()}
 
 
@@ -82,7 +83,7 @@ class Training:
     unpenalised
         The share of the starts that go without ``penalty``.
     validate_every, validation_times
-        Hold out every n-th time of each observable (4), or the readings at these times. A start
+        Hold out every n-th time of each observable, or the readings at these times. A start
         keeps the step that explains them best. ``validate_every=0`` trains on all readings.
     screening
         A start begins at the best of so many random values of the kinetic parameters.
@@ -135,9 +136,9 @@ class Training:
     def completed(self) -> "Training":
         """With the recipe's value wherever none was given."""
         given = {name: value for name, value in vars(self).items() if value is not None}
-        split = {"validate_every": 0 if self.validation_times else _VALIDATE_EVERY}
+        split = {"validate_every": 0} if self.validation_times else {}
         recipe = self.recipe or "default"
-        values = {"recipe": recipe, "validation_times": ()} | split | RECIPES[recipe]
+        values = {"recipe": recipe, "validation_times": ()} | RECIPES[recipe] | split
         # The standard start has no early stopping, whatever split the files name.
         return Training(**values | given | (_NO_SPLIT if recipe == "standard" else {}))
 

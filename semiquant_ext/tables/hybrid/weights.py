@@ -1,6 +1,6 @@
 """The entries that networks add to the parameter vector, after the table's own:
 
-    [ depth, activation, normalisation | complexity | sizes of inputs, outputs and species | weights ]
+  [ depth, activation, normalisation | complexity | sizes of inputs, terms and species | weights ]
 
 The weights are those of the largest network that a start may draw. A smaller one leaves some at
 zero. So one vector describes any start's network whole, and one compiled model serves them all.
