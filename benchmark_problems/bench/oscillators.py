@@ -10,8 +10,8 @@ import semiquant_ext as sq
 from benchmark_problems.bench import cases
 from benchmark_problems.bench.arm import Arm
 from benchmark_problems.bench.plan import Plan
-from benchmark_problems.bench.rates import tally
-from benchmark_problems.bench.report import Table, rate
+from benchmark_problems.bench.rates import rate_ratio, tally
+from benchmark_problems.bench.report import Table, rate, ratio_cells
 from benchmark_problems.bench.tools import Ours
 from semiquant_ext.fitting import AllStartsFailed
 
@@ -47,7 +47,13 @@ class FromUniformPoints(Ours):
 
 
 def compare(plan: Plan) -> Table:
-    columns = ("Problem", "Method", "Converged starts per CPU hour", "Best objective")
+    columns = (
+        "Problem",
+        "Method",
+        "Converged starts per CPU hour",
+        "Times single shooting",
+        "Best objective",
+    )
     table = Table("Oscillators", "5 times single shooting on M3", columns)
     for name in plan.chosen(cases.OSCILLATORS):
         case = cases.bundled(name) if name == "m3" else cases.published(name, plan.collection)
@@ -59,10 +65,14 @@ def compare(plan: Plan) -> Table:
                 arm.run(plan.our_budget, ENOUGH)
         records = {method: arm.records.read() for method, arm in arms.items()}
         best = min(BEST_PUBLISHED.get(name, np.inf), *(tally(r).best for r in records.values()))
+        plain = tally(records["single shooting"], best)
         for method, batches in records.items():
             count, found = tally(batches, best), tally(batches[1:]).best
             figures = asdict(count) | {"best_found": found}
-            table.add(
-                name, method, rate(count), f"{found:.2f}", figures=figures, key=f"{name} {method}"
-            )
+            times = ""
+            if count.converged and plain.starts and count != plain:
+                ratio = rate_ratio(count, plain)
+                figures["ratio"], times = asdict(ratio), ", ".join(ratio_cells(ratio))
+            cells = method, rate(count), times, f"{found:.2f}"
+            table.add(name, *cells, figures=figures, key=f"{name} {method}")
     return table

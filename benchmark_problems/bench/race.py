@@ -6,8 +6,8 @@ from dataclasses import asdict, replace
 from benchmark_problems.bench import cases
 from benchmark_problems.bench.arm import Arm
 from benchmark_problems.bench.plan import Plan
-from benchmark_problems.bench.rates import Ratio, geometric_mean, rate_ratio, tally
-from benchmark_problems.bench.report import Table, number, rate
+from benchmark_problems.bench.rates import geometric_mean, rate_ratio, tally
+from benchmark_problems.bench.report import Table, rate, ratio_cells
 from benchmark_problems.bench.tools import PAPER_SPLINE, Case, Ours, Stock
 
 # Stopping at the k-th success overstates a rate by up to k / (k - 1), which favours pyPESTO.
@@ -70,17 +70,9 @@ def _race(
             "semiquant": asdict(ours),
             "ratio": ratio and asdict(ratio),
         }
-        table.add(our_case.name, rate(theirs), rate(ours), *_ratio(ratio), figures=figures)
+        table.add(our_case.name, rate(theirs), rate(ours), *ratio_cells(ratio), figures=figures)
     known = [ratio for ratio in ratios if ratio]
     if len(known) == len(ratios) > 1:
         mean = geometric_mean(known)
-        table.add("geometric mean", "", "", *_ratio(mean), figures={"ratio": asdict(mean)})
+        table.add("geometric mean", "", "", *ratio_cells(mean), figures={"ratio": asdict(mean)})
     return table
-
-
-def _ratio(ratio: Ratio | None) -> tuple[str, str]:
-    if ratio is None:
-        return "", ""
-    value = f"at least {number(ratio.value)}" if ratio.is_lower_bound else number(ratio.value)
-    high = "or more" if math.isinf(ratio.high) else f"to {number(ratio.high)}"
-    return value, f"{number(ratio.low)} {high}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from benchmark_problems.bench.rates import Tally
+from benchmark_problems.bench.rates import Ratio, Tally
 from benchmark_problems.bench.records import Record, library_versions, source_digest
 
 
@@ -43,6 +43,14 @@ def rate(count: Tally) -> str:
         f"{number(count.per_hour)}"
         f" ({count.converged} of {count.starts} in {count.cpu_seconds:.0f} s)"
     )
+
+
+def ratio_cells(ratio: Ratio | None) -> tuple[str, str]:
+    if ratio is None:
+        return "", ""
+    value = f"at least {number(ratio.value)}" if ratio.is_lower_bound else number(ratio.value)
+    high = "or more" if math.isinf(ratio.high) else f"to {number(ratio.high)}"
+    return value, f"{number(ratio.low)} {high}"
 
 
 def write_report(out: Path, tables: dict[str, Table]) -> str:

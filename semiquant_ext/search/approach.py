@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from semiquant_ext.objective.evaluator import EvaluationError, Point
 from semiquant_ext.search.descent import Descent, Patience, Pull
 from semiquant_ext.search.space import Space
@@ -18,8 +16,6 @@ from semiquant_ext.search.walk import (
     Limits,
 )
 
-# Per squared decade: a normal prior with a standard deviation of 1.3 decades.
-_PULL_WEIGHT = 0.6
 # A descent ends when so many steps gain an irrelevant amount. An oscillator's valleys are curved,
 # and slow to descend.
 _WINDOW, _OSCILLATOR_WINDOW = 4, 10
@@ -48,7 +44,9 @@ class Approach:
         terrain, descent, begun = self.terrain, self._descent(), point
         if pulled and not terrain.fits(point):
             patience = Patience(descent.patience.window // 2, 2 * terrain.irrelevant)
-            first = replace(descent, patience=patience, pull=_pull(space), good_enough=terrain.fits)
+            first = replace(
+                descent, patience=patience, pull=Pull.to_middle(space), good_enough=terrain.fits
+            )
             if (landing := first(space, point, self.effort)).status == ITERATION_LIMIT:
                 return landing
             point = landing.point
@@ -67,10 +65,3 @@ class Approach:
         if terrain.objective.options["sensitivities"] == "adjoint":
             return Descent(limits, Patience(4 * window, terrain.irrelevant, NEAR_OPTIMUM), "bfgs")
         return Descent(limits, Patience(window, terrain.irrelevant, NEAR_OPTIMUM))
-
-
-def _pull(space: Space) -> Pull:
-    """Towards the middle of the start points, for logarithms: their plateaus lie at both ends."""
-    columns = space.evaluator.columns
-    centre = space.sampler.draw(np.full((1, len(columns)), 0.5))[0, columns]
-    return Pull(centre, np.where(space.logarithmic, _PULL_WEIGHT, 0.0))

@@ -28,6 +28,9 @@ Curvature = Literal["fisher", "hybrid", "bfgs"]
 _MOST_REJECTIONS = 6
 # The 2D subspace saves time only where a decomposition of the whole matrix would cost some.
 _MOST_FULL_DIMENSIONS = 200
+# Per squared decade: a normal prior with a standard deviation of 1.3 decades.
+_PULL_WEIGHT = 0.6
+_RIDGE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,16 @@ class Pull:
 
     centre: Floats
     weights: Floats
+
+    @classmethod
+    def to_middle(cls, space: Space) -> "Pull":
+        """Of the start points, for logarithms: their plateaus lie at both ends."""
+        columns = space.evaluator.columns
+        centre = space.sampler.draw(np.full((1, len(columns)), 0.5))[0, columns]
+        return cls(centre, np.where(space.logarithmic, _PULL_WEIGHT, 0.0))
+
+    def __call__(self, position: Floats) -> float:
+        return 0.5 * float(self.weights @ (position - self.centre) ** 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,16 +84,15 @@ class _Run:
         self._descent, self._space, self._effort = descent, space, effort
         gradient, hessian = self._derivatives(start)
         walk = self._walk = Walk(space, start, effort, hessian)
-        self._centre, self._weights = walk.start, np.zeros(len(walk.start))
-        if descent.pull is not None:
-            self._centre = descent.pull.centre / walk.units
-            self._weights = descent.pull.weights * walk.units**2
+        self._pull = Pull(walk.start, np.zeros(len(walk.start)))
+        if (pull := descent.pull) is not None:
+            self._pull = Pull(pull.centre / walk.units, pull.weights * walk.units**2)
         self._trail: list[float] = []
         self._accept(walk.start, start, gradient, hessian)
         self._first = True
 
     def finish(self) -> Landing:
-        status = self._minimize()
+        status = OPTIMUM if self._has_converged() else self._minimize()
         curvatures = self._slopes[1].diagonal() if len(self._slopes) > 1 else None
         return self._walk.land(self._point, status, curvatures)
 
@@ -119,18 +131,15 @@ class _Run:
         point = differentiate(self._space, point, self._effort, curved)
         return point.gradient(), point.hessian() if curved else None
 
-    def _pulled(self, scaled: Floats, point: Point) -> float:
-        return point.value + 0.5 * float(self._weights @ (scaled - self._centre) ** 2)
-
     def _accept(
         self, scaled: Floats, point: Point, gradient: Floats, hessian: Floats | None
     ) -> None:
-        units = self._walk.units
-        self._slopes = [gradient * units + self._weights * (scaled - self._centre)]
+        units, pull = self._walk.units, self._pull
+        self._slopes = [gradient * units + pull.weights * (scaled - pull.centre)]
         if hessian is not None:
-            self._slopes.append(hessian * np.outer(units, units) + np.diag(self._weights))
+            self._slopes.append(hessian * np.outer(units, units) + np.diag(pull.weights))
         self._point, self._rejections = point, 0
-        self._trail.append(self._pulled(scaled, point))
+        self._trail.append(point.value + self._pull(scaled))
 
     def _evaluate(self, scaled: Floats) -> tuple[Any, ...]:
         current = self._trail[-1]
@@ -138,11 +147,13 @@ class _Run:
             self._first = False
             return current, *self._slopes
         point = self._walk.visit(scaled)
-        value = np.inf if point is None else self._pulled(scaled, point)
+        value = np.inf if point is None else point.value + self._pull(scaled)
         if point is not None and value < current:
             self._end_if_done(point, value)
             try:
                 self._accept(scaled, point, *self._derivatives(point))
+                if self._has_converged():
+                    raise _Ended(OPTIMUM)
                 return value, *self._slopes
             except EvaluationError:
                 self._walk.note_failure()
@@ -156,6 +167,18 @@ class _Run:
             raise _Ended(patience.status if value - current < patience.gain else STALLED)
         # fides rejects this step, and will not look at its derivatives.
         return value, *self._slopes
+
+    def _has_converged(self) -> bool:
+        """Whether even a whole Gauss-Newton step promises less than the tolerance."""
+        if len(self._slopes) == 1:
+            return False
+        gradient, hessian = self._slopes
+        try:
+            factor = np.linalg.cholesky(hessian + _RIDGE * np.diag(1 + hessian.diagonal()))
+        except np.linalg.LinAlgError:
+            return False
+        whitened = np.linalg.solve(factor, gradient)
+        return bool(whitened @ whitened / 2 < self._descent.limits.tolerance)
 
     def _end_if_done(self, point: Point, value: float) -> None:
         patience, good_enough = self._descent.patience, self._descent.good_enough

@@ -37,8 +37,13 @@ class Likeness:
         self._costs = _WARP_COST * (shifts**2 + (shifts + drifts) ** 2).ravel() / 2
 
     def gap(self, course: Floats) -> float:
-        """How far the number of swings is from the readings'."""
-        return abs(count_swings(course) - self.swings)
+        """How far the number of swings is from the readings'.
+
+        Too many never count for more than half of those: a fast oscillation is easier to slow down
+        than one is to make, and bursts have swings that the readings do not resolve.
+        """
+        excess = count_swings(course) - self.swings
+        return -excess if excess < 0 else excess / (1 + 2 * excess / self.swings)
 
     def crowding(self, course: Floats) -> float:
         """0 if the movement is spread over time as in the readings; 0.5 if all is at one end."""

@@ -32,8 +32,8 @@ class Mutator:
         self._spans = np.ptp(list(islice(self._positions, 16)), axis=0)
 
     def draw(self) -> Floats:
-        """Midway between two random points, since plateaus lie at the ends of the ranges."""
-        return (next(self._positions) + next(self._positions)) / 2
+        """Half of the draws lie midway between two random points, away from the plateaus."""
+        return np.mean(list(islice(self._positions, int(self._generator.integers(1, 3)))), axis=0)
 
     def climb(self, position: Floats, aim: Aim, patience: float) -> tuple[Floats, float]:
         """Until the goal, or until so many mutations in a row make no progress."""
@@ -57,4 +57,6 @@ class Mutator:
         chosen = generator.random(size) < _MOVED
         chosen[index] = True
         step = 10 ** generator.uniform(*_STEP_DECADES) * self._spans
-        return np.clip(trial + chosen * step * generator.standard_normal(size), *self._bounds)
+        trial += chosen * step * generator.standard_normal(size)
+        # Reflected, since a state that starts on a bound of zero may have no derivatives.
+        return np.clip(2 * np.clip(trial, *self._bounds) - trial, *self._bounds)

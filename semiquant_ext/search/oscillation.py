@@ -7,19 +7,19 @@ as the readings have, swings that last, the readings' period and phase, and then
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from semiquant_ext.arrays import Floats, Ints
 from semiquant_ext.objective.evaluator import EvaluationError, Point
+from semiquant_ext.search.descent import Pull
 from semiquant_ext.search.horizon import lengthen
 from semiquant_ext.search.likeness import Likeness
 from semiquant_ext.search.mutation import Aim, Mutator
-from semiquant_ext.search.optimizers import Optimizer, Task
 from semiquant_ext.search.space import Space
-from semiquant_ext.search.swings import Rhythm, count_swings, find_rhythm
-from semiquant_ext.search.walk import Effort, Landing, Limits, attempt
+from semiquant_ext.search.swings import Rhythm, count_swings
+from semiquant_ext.search.walk import Effort, Limits, attempt
 from semiquant_ext.simulation.protocol import SimulationError
 
 # In simulations for each parameter: the budget of all lineages together, and the patience with one
@@ -37,6 +37,8 @@ _SWING_COST = 0.1
 _SPREAD_OUT, _CROWDED = 0.1, 0.2
 # The correlation that is aimed at, and that below which another lineage is tried.
 _ALIKE, _PROMISING = 0.8, 0.6
+# The least gain that counts as progress.
+_SWING_STEP, _CROWDING_STEP, _CORRELATION_STEP, _VALUE_STEP = 0.1, 0.01, 0.02, 3.0
 
 
 def find_oscillation(
@@ -59,25 +61,11 @@ def find_oscillation(
     return attempt(space, lengthen(space, ends, position, limits, effort), effort)
 
 
-def from_an_oscillation(optimizer: Optimizer, otherwise: Optimizer | None = None) -> Optimizer:
-    """If the readings oscillate and the start does not, begin at a better point that does."""
-
-    def minimize(task: Task) -> Landing:
-        rough, fine, start = task.spaces.rough, task.spaces.fine, task.start
-        rhythm = find_rhythm(layout := rough.evaluator.layout)
-        outputs = start.evaluation.workspace[layout.probes.slots]
-        if rhythm is not None and all(
-            count_swings(outputs[probes]) < rhythm.swings() - _SLACK
-            for probes in rhythm.series(layout)
-        ):
-            first = rough.locate(start)
-            found = find_oscillation(rough, rhythm, task.limits, task.generator, task.effort, first)
-            if found is not None and found.value < start.value:
-                with suppress(EvaluationError):
-                    return optimizer(replace(task, start=fine.at(rough.locate(found))))
-        return (otherwise or optimizer)(task)
-
-    return minimize
+def swings_too_seldom(point: Point, rhythm: Rhythm) -> bool:
+    layout = point.evaluator.layout
+    outputs = point.evaluation.workspace[layout.probes.slots]
+    counts = (count_swings(outputs[probes]) for probes in rhythm.series(layout))
+    return max(counts) < rhythm.swings() - _SLACK
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +89,7 @@ class _Seeker:
     ) -> None:
         layout = space.evaluator.layout
         self._space, self._generator, self._effort = space, generator, effort
-        self._mutator = Mutator(space, generator)
+        self._mutator, self._pull = Mutator(space, generator), Pull.to_middle(space)
         self._series = [
             _Series(probes, Likeness(rhythm, layout.probes.time[probes]))
             for probes in rhythm.series(layout)
@@ -120,7 +108,10 @@ class _Seeker:
                 if cost < least:
                     best, least = (position, patience), cost
                 began = effort.values
-        return best and self._mutator.climb(best[0], Aim(self._value, 1.0), best[1])[0]
+        if best is None:
+            return None
+        position, patience = best
+        return self._mutator.climb(position, Aim(self._value, _VALUE_STEP), patience)[0]
 
     def _of_outputs(self, cost: Callable[[Floats], float]) -> Callable[[Floats], float]:
         def of_position(position: Floats) -> float:
@@ -141,7 +132,9 @@ class _Seeker:
         # Among monotone courses, the count shows no way to go.
         if gap(position) >= self._series[0].likeness.swings - 1.05:
             return None
-        position, left = self._mutator.climb(position, Aim(gap, 0.1, _NEAR), _GROWING * self._size)
+        position, left = self._mutator.climb(
+            position, Aim(gap, _SWING_STEP, _NEAR), _GROWING * self._size
+        )
         return position if left <= _NEAR else None
 
     def _shape(self, position: Floats, patience: float) -> tuple[Floats, float]:
@@ -156,10 +149,12 @@ class _Seeker:
             cost = self._of_outputs(lambda outputs: series.cost(measure, outputs))
             return self._mutator.climb(position, Aim(cost, progress, goal), patience)
 
-        position, crowding = climb(likeness.crowding, 0.01, _SPREAD_OUT)
+        position, crowding = climb(likeness.crowding, _CROWDING_STEP, _SPREAD_OUT)
         if crowding > _CROWDED:
             return position, crowding
-        return climb(lambda course: -likeness.correlation(sign * course), 0.02, -_ALIKE)
+        return climb(
+            lambda course: -likeness.correlation(sign * course), _CORRELATION_STEP, -_ALIKE
+        )
 
     def _direction(self, series: _Series, position: Floats, outputs: Floats) -> int:
         """1 if the readings rise with the output, and -1 if they fall; by lot if either fits."""
@@ -177,5 +172,8 @@ class _Seeker:
         return min((1, -1), key=lambda sign: value(sign) + self._generator.random())
 
     def _value(self, position: Floats) -> float:
+        """The pull brings back parameters that have drifted to where they have no derivatives."""
         point = attempt(self._space, position, self._effort)
-        return point.value if point and self._gap(point.simulation.values) <= 2 * _SLACK else np.inf
+        if point is None or self._gap(point.simulation.values) > 2 * _SLACK:
+            return np.inf
+        return point.value + self._pull(position)

@@ -14,7 +14,7 @@ from semiquant_ext.options import real_number, whole_number
 from semiquant_ext.search import optimizers
 from semiquant_ext.search.horizon import growing_horizon
 from semiquant_ext.search.optimizers import Optimizer, restarted
-from semiquant_ext.search.oscillation import from_an_oscillation
+from semiquant_ext.search.prelude import from_an_oscillation
 from semiquant_ext.search.shooting.knots import PLACEMENTS, place_knots
 from semiquant_ext.search.shooting.optimizer import MultipleShooting
 from semiquant_ext.search.walk import Limits

@@ -88,12 +88,16 @@ class _Start:
             return origin | self.record(self._finish(point, landing))
 
         rough = first_space(terrain, number) if given is None else terrain.spaces.rough
+        fine = terrain.spaces.fine
         with suppress(EvaluationError):
             beginning = begin(rough)
-            return search(rough, beginning.points[0], beginning.pulled)
-        # The user's tolerances may do better. And a point can have a value but no derivatives.
+            with suppress(EvaluationError):
+                return search(rough, beginning.points[0], beginning.pulled)
+            # The user's tolerances may do better.
+            return search(fine, fine.at(fine.locate(beginning.points[0])), beginning.pulled)
+        # A point can have a value but no derivatives.
         try:
-            beginning = begin(fine := terrain.spaces.fine)
+            beginning = begin(fine)
             for point in beginning.points[:-1]:
                 with suppress(EvaluationError):
                     return search(fine, point, beginning.pulled)

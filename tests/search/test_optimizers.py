@@ -76,7 +76,7 @@ def test_failing_simulations_beside_the_optimum_are_stepped_around(tmp_path, pla
 
 @pytest.mark.parametrize("optimizer", NAMES)
 def test_an_iteration_limit_ends_a_start_and_says_so(plain, optimizer):
-    result = fits.fit(plain[0], startpoints=[[-2.0, 1.0]], optimizer=optimizer, max_iterations=1)
+    result = fits.fit(plain[0], startpoints=[[-2.5, 1.5]], optimizer=optimizer, max_iterations=1)
     (start,) = result.optimize_result.list
     assert start.message == "iteration limit"
     assert start.fval > plain[2] + 1e-6

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import semiquant_ext as sq
-from semiquant_ext.search.swings import count_swings, turning_times
+from semiquant_ext.search.likeness import Likeness
+from semiquant_ext.search.swings import Rhythm, count_swings, turning_times
 from tests import chain, fits
 
 FREQUENCY, DAMPING = 2.0, 0.02
@@ -34,20 +35,47 @@ class Wave:
 sq.register_simulator("wave", Wave)
 
 
-@pytest.mark.parametrize("periods", [3, 12])
-def test_an_oscillation_is_found_among_five_decades_of_frequencies(tmp_path, periods):
+def wave_problem(folder, periods, sign=1):
     # Evenly spaced times would fit higher frequencies just as well.
     shares = np.sort(np.random.default_rng(1).random(24 * periods))
     time = shares * periods * 2 * np.pi / FREQUENCY
     noise = np.random.default_rng(0).normal(0, 0.05, len(time))
     readings = pd.DataFrame(
         {"observableId": "b", "simulationConditionId": "low", "time": time}
-    ).assign(measurement=chain.saturating(wave(time, FREQUENCY, DAMPING)) + noise / 3)
-    path = chain.spline_problem(tmp_path, readings, extension={"simulator": "wave"})
-    starts = fits.fit(path, 12).optimize_result.list
-    found = [abs(10 ** start.x[0] / FREQUENCY - 1) < 0.01 for start in starts]
-    assert found[0]
-    assert sum(found) >= 6
+    ).assign(measurement=sign * chain.saturating(wave(time, FREQUENCY, DAMPING)) + noise / 3)
+    path = chain.spline_problem(folder, readings, extension={"simulator": "wave"})
+    return sq.load(path, {"b": sq.Spline(direction="increasing" if sign > 0 else "decreasing")})
+
+
+def has_the_frequency(start):
+    return abs(10 ** start.x[0] / FREQUENCY - 1) < 0.01
+
+
+@pytest.mark.parametrize(("periods", "sign"), [(3, 1), (3, -1), (12, 1)])
+def test_an_oscillation_is_found_among_five_decades_of_frequencies(tmp_path, periods, sign):
+    starts = fits.fit(wave_problem(tmp_path, periods, sign), 12).optimize_result.list
+    assert has_the_frequency(starts[0])
+    assert sum(map(has_the_frequency, starts)) >= 6
+
+
+def test_cmaes_finds_the_oscillation_from_a_start_that_has_none(tmp_path):
+    problem, options = wave_problem(tmp_path, 3), {"startpoints": [[-2.5, 1.5]] * 3}
+    sought = fits.fit(problem, optimizer="cmaes", max_iterations=10, **options)
+    assert all(map(has_the_frequency, sought.optimize_result.list))
+    assert not any(map(has_the_frequency, fits.fit(problem, **options).optimize_result.list))
+
+
+def test_likeness_forgives_a_phase_but_no_transient():
+    time = np.linspace(0, 6 * np.pi, 80)
+    turns = np.pi * (0.5 + np.arange(6))
+    likeness = Likeness(Rhythm(turns, time, np.sin(time), 0, np.array([0])), time)
+    same, late, slow = 5 + 3 * np.sin(time), 2 + np.sin(time - np.pi / 2), 2 + np.sin(time / 2)
+    assert likeness.correlation(same) == pytest.approx(1, abs=0.01)
+    assert likeness.correlation(same) > likeness.correlation(late) > 0.9
+    assert likeness.correlation(slow) < 0.6
+    assert likeness.correlation(np.ones(80)) == 0
+    assert likeness.crowding(late) < 0.05 < 0.3 < likeness.crowding(wave(time, 3, 1))
+    assert likeness.gap(2 + np.sin(5 * time)) < likeness.gap(np.exp(-time))
 
 
 @pytest.mark.parametrize("count", [12, 60, 300])
