@@ -48,6 +48,7 @@ from .registry import register_simulator as register_simulator
 from .registry import register_transform as register_transform
 from .report import plots as plots
 from .search.results import continuity_defects as continuity_defects
+from .simulation.function import function_simulator as function_simulator
 from .simulation.protocol import Accuracy as Accuracy
 from .simulation.protocol import SimulationError as SimulationError
 from .tables.formula_mapping import Formula as Formula
@@ -61,3 +62,4 @@ from .transforms.initial import Initial as Initial
 from .transforms.peak import Peak as Peak
 from .transforms.unit import UnitRange as UnitRange
 from .transforms.zscore import ZScore as ZScore
+from .ude.reading import HybridFit as HybridFit
