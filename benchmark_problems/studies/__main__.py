@@ -32,9 +32,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _run(options: argparse.Namespace, further: list[str]) -> None:
     size, own = read_settings(options.settings, options.size)
-    if options.only:
-        size = Size(**{study: getattr(size, study) for study in options.only})
-    plan = make_plan(size, own, options.collection)
+    plan = make_plan(size, own, options.collection, options.only)
     if not plan.jobs:
         print("There is no study to run.", file=sys.stderr)
         return

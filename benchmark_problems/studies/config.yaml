@@ -17,6 +17,15 @@ sizes:
     inference:
       m1: {data_sets: 1, starts: 2, subsets: 1}
       m2: {data_sets: 2, starts: 2}
+    glycolysis:
+      single_starts: 1
+      starts: 2
+      grid_starts: 1
+      points: [16]
+      noise: [5, 35]
+      penalty_starts: 1
+      penalties: [0, 100]
+    stat5: {scenario_1: 1, scenario_3: 1}
     readings:
       boehm: {starts: 0, verdict: true}
       elowitz: {starts: 0}
@@ -34,6 +43,13 @@ sizes:
       m2: {data_sets: 10, starts: 5}
       m3: {data_sets: 2, starts: 8}
       m4: {data_sets: 3, starts: 8, subsets: 1, unknown: [2, 5, 8]}
+    glycolysis:
+      single_starts: 6
+      starts: 25
+      grid_starts: 10
+      penalty_starts: 20
+      penalties: [0, 1, 30, 1000]
+    stat5: {scenario_1: 8, scenario_2: 8, scenario_3: 5, scenario_4: 6, scenario_4_no_penalty: 6}
     readings:
       boehm: {starts: 10, verdict: true}
       elowitz: {starts: 15, verdict: true}
@@ -55,6 +71,19 @@ sizes:
       m2: {data_sets: 10, starts: 1000}
       m3: {data_sets: 10, starts: 1000, jobs: 10}
       m4: {data_sets: 1, starts: 1000, jobs: 200}
+    glycolysis:
+      recipe: paper
+      single_starts: 100
+      starts: 10000
+      grid_starts: 10000
+      penalty_starts: 2000
+      penalties: [0, 0.003, 0.03, 0.3, 3]
+    stat5:
+      scenario_1: 3000
+      scenario_2: 3000
+      scenario_3: 4000
+      scenario_4: 24000
+      scenario_4_no_penalty: 6000
     readings:
       boehm: &thorough {starts: 1000, verdict: true}
       elowitz: *thorough

@@ -2,9 +2,8 @@
 
 import hashlib
 import itertools
-import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,67 +13,134 @@ import yaml
 
 import semiquant_ext as sq
 from benchmark_problems.bench.records import Record, digest
-from benchmark_problems.definitions import NAMES, read_definition
+from benchmark_problems.definitions import read_definition
 from benchmark_problems.studies.measuring.methods import BATCH, loaded
-from benchmark_problems.studies.settings import PUBLISHED, Inference, Size
+from benchmark_problems.studies.settings import PUBLISHED, Glycolysis, Inference, Scenario, Size
+
+TRAINING_BATCH = 100
+"""Starts of a hybrid model that are stored together."""
+_TRAINING_JOB = 500
+_USUAL_DATA = "46_5"
+_ABSENT = (
+    "The PEtab benchmark collection is absent: give its folder Benchmark-Models as COLLECTION=... "
+    "or --collection."
+)
 
 
 @dataclass
 class Plan:
     own: dict[str, Path]
     collection: Path | None
+    studies: Container[str]
     jobs: dict[str, dict[str, Record]] = field(default_factory=dict)
     """By study and name."""
     generated: dict[str, Record] = field(default_factory=dict)
+    """Also for the studies that are not run now, or each choice of them would generate anew."""
 
-    def add(self, study: str, name: str, problem: str, data_sets: int = 1, **options: Any) -> None:
+    def add(
+        self, study: str, name: str, problem: str, data_sets: Iterable = (0,), **options: Any
+    ) -> None:
         job = {"study": study, "needs": [], "problem": {"name": problem}, "options": options}
-        if problem in NAMES:
-            wanted = self.generated.setdefault(problem, {"name": problem, "data_sets": 0})
-            wanted["data_sets"] = max(wanted["data_sets"], data_sets)
+        if problem not in (*PUBLISHED, *self.own):
+            wanted = self.generated.setdefault(problem, {"name": problem, "data_sets": []})
+            wanted["data_sets"] = sorted({*wanted["data_sets"], *data_sets})
             job["needs"] = [f"problems/{problem}"]
-        elif (path := self._outside(study, problem, options.get("methods", ()))) is not None:
+        elif study in self.studies:
+            if (path := self._outside(study, problem, options.get("methods", ()))) is None:
+                return
             job["problem"] = {"name": problem, "given": str(path), "digest": _files_digest(path)}
-        else:
-            return
-        self.jobs.setdefault(study, {})[name] = job
+        if study in self.studies:
+            self.jobs.setdefault(study, {})[name] = job
+
+    def add_training(self, study: str, name: str, arms: list[Record]) -> None:
+        """Each arm's ``starts`` are cut into batches, and the batches are shared among jobs."""
+        batches = [
+            arm | {"seed": seed, "starts": size}
+            for arm in arms
+            for seed, size in enumerate(_sizes(arm["starts"], TRAINING_BATCH))
+        ]
+        step = _TRAINING_JOB // max(batch["starts"] for batch in batches)
+        for first in range(0, len(batches), step):
+            share = batches[first : first + step]
+            data_sets = [batch["data_set"] for batch in share]
+            self.add(study, f"{name}_{first // step}", study, data_sets, batches=share)
 
     def _outside(self, study: str, problem: str, methods: Any) -> Path | None:
         if problem not in PUBLISHED:
             return _checked(problem, self.own[problem], methods)
-        if self.collection is None or not self.collection.is_dir():
-            print(
-                f"Skipping {problem} in the study '{study}': the PEtab benchmark collection is "
-                "absent. Give its folder Benchmark-Models as COLLECTION=... or --collection.",
-                file=sys.stderr,
-            )
+        if self.collection is None:
+            print(f"Skipping {problem} in the study '{study}'. {_ABSENT}", file=sys.stderr)
             return None
         from benchmark_problems.bench.cases import published  # it loads pyPESTO, which is slow
 
-        return published(problem, self.collection.resolve()).yaml
+        return published(problem, self.collection).yaml
 
 
-def make_plan(size: Size, own: dict[str, Path], collection: Path | None) -> Plan:
-    plan = Plan(own, collection)
+def make_plan(
+    size: Size, own: dict[str, Path], collection: Path | None, only: Sequence[str] | None = None
+) -> Plan:
+    collection = collection.resolve() if collection and collection.is_dir() else None
+    plan = Plan(own, collection, only or list(Size.model_fields))
     if size.fret:
         seeds = list(range(size.fret.data_sets))
-        plan.add("fret", "t1", "t1", len(seeds), seeds=seeds, starts=size.fret.starts)
+        plan.add("fret", "t1", "t1", seeds, seeds=seeds, starts=size.fret.starts)
     if size.bands:
         plan.add("bands", "m1", "m1", **size.bands.model_dump())
     for name, counts in size.efficiency.items():
-        for batch in range(math.ceil(max(counts.values()) / BATCH)):
-            left = {
-                m: min(BATCH, n - batch * BATCH) for m, n in counts.items() if n > batch * BATCH
-            }
+        sizes = {method: _sizes(count, BATCH) for method, count in counts.items()}
+        for batch in range(max(map(len, sizes.values()))):
+            left = {method: each[batch] for method, each in sizes.items() if batch < len(each)}
             plan.add("efficiency", f"{name}_{batch}", name, batch=batch, methods=left)
     for name, entry in size.inference.items():
         cases = list(subsets(name, entry))
         for part in range(min(entry.jobs, len(cases))):
             share = {"cases": cases[part :: entry.jobs], "starts": entry.starts}
-            plan.add("inference", f"{name}_{part}", name, entry.data_sets, **share)
+            plan.add("inference", f"{name}_{part}", name, range(entry.data_sets), **share)
+    if size.glycolysis:
+        _add_glycolysis(plan, size.glycolysis)
+    if size.stat5:
+        _add_stat5(plan, size.stat5)
     for name, readings in size.readings.items():
         plan.add("readings", name, name, **readings.model_dump())
     return plan
+
+
+def _add_glycolysis(plan: Plan, entry: Glycolysis) -> None:
+    def arm(name: str, starts: int, data_set: str = _USUAL_DATA, **training: Any) -> Record:
+        training = {"recipe": entry.recipe, "mechanistic_starts": 0} | training
+        return {"arm": name, "starts": starts, "data_set": data_set, "training": training}
+
+    singles = [arm(name, entry.single_starts, recipe=name) for name in ("standard", "adapted")]
+    grid = [f"{p}_{n}" for p in sorted({*entry.points}) for n in sorted({*entry.noise})]
+    parts = {
+        "strategy": [*singles, arm("multi-start", entry.starts)],
+        "grid": [arm(data_set, entry.grid_starts, data_set) for data_set in grid],
+        "penalty": [
+            arm(f"{penalty:g}", entry.penalty_starts, penalty=penalty, unpenalised=0)
+            for penalty in sorted({*entry.penalties})
+        ],
+    }
+    for part, arms in parts.items():
+        plan.add_training("glycolysis", part, [each | {"part": part} for each in arms])
+
+
+def _add_stat5(plan: Plan, counts: dict[Scenario, int]) -> None:
+    for name, starts in counts.items():
+        scenario = int(name.split("_")[1])
+        # All scenarios have one mechanistic model, and the third fits it anyway.
+        training = {} if scenario == 3 else {"mechanistic_starts": 0}
+        training |= {"penalty": 0} if name.endswith("no_penalty") else {}
+        arm = {"arm": name, "starts": starts, "data_set": scenario, "training": training}
+        arm["origin"] = "measured" if plan.collection else "synthetic"
+        plan.add_training("stat5", name, [arm])
+    if plan.collection:
+        plan.generated["stat5"]["collection"] = str(plan.collection)
+    elif "stat5" in plan.studies:
+        print(f"The study 'stat5' gets synthetic readings. {_ABSENT}", file=sys.stderr)
+
+
+def _sizes(count: int, most: int) -> list[int]:
+    return [min(most, count - first) for first in range(0, count, most)]
 
 
 def subsets(name: str, entry: Inference) -> Iterator[tuple[int, tuple[str, ...]]]:

@@ -11,10 +11,12 @@ from semiquant_ext import InputError
 
 DEFAULT_FILE = Path(__file__).with_name("config.yaml")
 PUBLISHED = ("boehm", "elowitz", "fiedler", "raia")
+_TAKEN = (*NAMES, *PUBLISHED, "glycolysis", "stat5")
 
 Count = Annotated[int, Field(ge=1, le=100_000, strict=True)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")]
 Method = Literal["hierarchical", "joint", "powell", "barrier", "pypesto", "default"]
+Scenario = Literal["scenario_1", "scenario_2", "scenario_3", "scenario_4", "scenario_4_no_penalty"]
 
 
 class Section(BaseModel):
@@ -46,6 +48,17 @@ class Readings(Section):
     verdict: bool = False
 
 
+class Glycolysis(Section):
+    recipe: Literal["default", "paper"] = "default"
+    single_starts: Count
+    starts: Count
+    grid_starts: Count
+    points: Annotated[list[Literal[8, 16, 31, 46, 61]], Field(min_length=1)] = [8, 16, 31, 46, 61]
+    noise: Annotated[list[Literal[5, 10, 20, 35]], Field(min_length=1)] = [5, 10, 20, 35]
+    penalty_starts: Count
+    penalties: Annotated[list[Annotated[float, Field(ge=0, le=1e9)]], Field(min_length=1)]
+
+
 class Size(Section):
     """A study that is left out is not run."""
 
@@ -53,6 +66,8 @@ class Size(Section):
     bands: Bands | None = None
     efficiency: dict[Name, Annotated[dict[Method, Count], Field(min_length=1)]] = {}
     inference: dict[Name, Inference] = {}
+    glycolysis: Glycolysis | None = None
+    stat5: dict[Scenario, Count] = {}
     readings: dict[Name, Readings] = {}
 
 
@@ -85,7 +100,7 @@ def _faults(settings: Settings, size: str) -> list[str]:
         return [f"sizes: there is no {size!r}. Choose from {', '.join(settings.sizes)}."]
     own, chosen = list(settings.problems or ()), settings.sizes[size]
     used = {name for each in settings.sizes.values() for name in (*each.efficiency, *each.readings)}
-    faults = [f"problems.{n}: the name is taken." for n in own if n in (*NAMES, *PUBLISHED)]
+    faults = [f"problems.{n}: the name is taken." for n in own if n in _TAKEN]
     faults += [
         f"problems.{name}: no study uses it. List it under efficiency or readings of a size."
         for name in own

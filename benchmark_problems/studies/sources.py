@@ -18,17 +18,10 @@ class Source:
     digest: str | None = None
     """Of its files."""
 
-    def yaml(self, seed: int = 0, linear: bool = False) -> Path:
+    def yaml(self, data_set: int | str = 0, linear: bool = False) -> Path:
         """``linear`` has the same noise, and a straight instrument for every observable."""
-        data_set = f"{seed}_linear" if linear else str(seed)
-        return Path(self.given or f"problems/{self.name}/{data_set}/problem.yaml")
-
-    def generate(self, data_sets: int) -> None:
-        from benchmark_problems.generate import generate
-
-        for seed in range(data_sets):
-            generate(self.name, self.yaml(seed).parent, seed)
-            generate(self.name, self.yaml(seed, linear=True).parent, seed, "linear")
+        folder = f"{data_set}_linear" if linear else data_set
+        return Path(self.given or f"problems/{self.name}/{folder}/problem.yaml")
 
     def measurements(self, seed: int = 0) -> pd.DataFrame:
         """Of a generated problem."""

@@ -13,7 +13,20 @@ from benchmark_problems.studies.sources import Source
 
 
 def generate(task: Record, _: Path) -> None:
-    Source(task["name"]).generate(task["data_sets"])
+    from benchmark_problems.generate import generate as synthesise
+    from benchmark_problems.hybrid.problems import glycolysis, stat5
+
+    source, collection = Source(task["name"]), task.get("collection")
+    for data_set in task["data_sets"]:
+        folder = source.yaml(data_set).parent
+        if source.name == "glycolysis":
+            points, noise = map(int, data_set.split("_"))
+            glycolysis(folder, points, noise)
+        elif source.name == "stat5":
+            stat5(folder, data_set, collection and Path(collection))
+        else:
+            synthesise(source.name, folder, data_set)
+            synthesise(source.name, source.yaml(data_set, linear=True).parent, data_set, "linear")
 
 
 def measure(task: Record, output: Path) -> None:

@@ -7,6 +7,7 @@ from scipy import stats
 
 import semiquant_ext as sq
 from benchmark_problems.generate import generate
+from benchmark_problems.studies import step
 from benchmark_problems.studies.measuring import efficiency, inference, readings
 from benchmark_problems.studies.showing import bands as shown_bands
 from benchmark_problems.studies.showing import efficiency as shown_efficiency
@@ -25,7 +26,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("treatment", ["discarded", "linear"])
 def test_a_variant_has_the_likelihood_of_its_treatment(treatment):
     source = Source("m1")
-    source.generate(1)
+    step.generate({"name": "m1", "data_sets": [0]}, None)
     straight = source.yaml(linear=True)
     truth, table = (
         read_truth(straight.parent),

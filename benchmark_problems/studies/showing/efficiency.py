@@ -76,15 +76,13 @@ def tallies(starts: list[Record]) -> dict[str, Tally]:
 
 def _estimates(count: Tally, starts: pd.DataFrame) -> dict[str, tuple[float, float, float]]:
     """A mean with the range of the starts, or a share or a rate with its 95% interval."""
-    share = stats.binomtest(count.converged, count.starts).proportion_ci(LEVEL)
-    shares = np.array([count.converged / count.starts, share.low, share.high])
     # Exact for a Poisson count, as the interval of a ratio is.
     low = stats.gamma.ppf((1 - LEVEL) / 2, count.converged) if count.converged else 0.0
     counts = np.array([count.converged, low, stats.gamma.ppf((1 + LEVEL) / 2, count.converged + 1)])
     return {
         "seconds": tuple(starts["cpu_seconds"].agg(["mean", "min", "max"])),
         "evaluations": tuple(starts["n_values"].agg(["mean", "min", "max"])),
-        "share": tuple(100 * shares),
+        "share": w.percent(count.converged, count.starts),
         "rate": tuple(counts * 3600 / count.cpu_seconds),
     }
 

@@ -13,6 +13,7 @@ from PIL import Image
 from scipy import stats
 
 from benchmark_problems.bench.rates import LEVEL
+from benchmark_problems.bench.records import Record
 
 BLUE, ORANGE, GREEN = "#0072b2", "#d55e00", "#009e73"
 PINK, YELLOW, GREY = "#cc79a7", "#e69f00", "#777777"
@@ -26,9 +27,37 @@ class Page:
     tables: dict[str, pd.DataFrame]
 
 
-def panels(rows: int, columns: int, height: float = 2.5, **options: Any) -> tuple[Figure, Any]:
+@dataclass(frozen=True)
+class Arm:
+    """All batches of a hybrid model's starts that differ in their seed alone."""
+
+    best: Record
+    """The batch with the best start."""
+    starts: pd.DataFrame
+    """Best first."""
+
+
+def by_arm(batches: list[Record]) -> dict[str, Arm]:
+    arms = {}
+    for name in dict.fromkeys(batch["arm"] for batch in batches):
+        own = [batch for batch in batches if batch["arm"] == name]
+        starts = pd.concat(pd.DataFrame(batch["table"]) for batch in own)
+        best = min(own, key=lambda batch: batch["objective"])
+        arms[name] = Arm(best, starts.sort_values("objective", kind="stable", ignore_index=True))
+    return arms
+
+
+def percent(count: int, total: int) -> tuple[float, ...]:
+    """With the ends of its exact 95% interval."""
+    low, high = stats.binomtest(count, total).proportion_ci(LEVEL)
+    return 100 * count / total, 100 * low, 100 * high
+
+
+def panels(
+    rows: int, columns: int, height: float = 2.5, width: float = 2.5, **options: Any
+) -> tuple[Figure, Any]:
     """A figure, and its axes by row and column."""
-    size = max(2.5 * columns, 6.5), height * rows + 0.5
+    size = max(width * columns, 6.5), height * rows + 0.5
     figure = Figure(figsize=size, layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
@@ -66,7 +95,7 @@ def write(output: Path, page: Page) -> None:
     for name, table in page.tables.items():
         table.to_csv(output.with_name(f"{output.stem}_{name}.tsv"), sep="\t", index=False)
         text = (
-            table.astype(object).where(table.notna(), None).to_markdown(index=False, floatfmt=".3g")
+            table.astype(object).where(table.notna(), None).to_markdown(index=False, floatfmt=".4g")
         )
         parts += [f"## {name.capitalize().replace('_', ' ')}", text]
     output.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
