@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semiquant_ext.arrays import Floats, Ints
+from semiquant_ext.arrays import Bools, Floats, Ints
 from semiquant_ext.inner.curves import Curve, Placement
 from semiquant_ext.noise.base import Noise
 from semiquant_ext.resolution import Resolution
@@ -68,6 +68,14 @@ class Likelihood:
         sizes = [0 if c.basis.penalty is None else len(c.basis.penalty) for c in self.curves]
         ends = len(self.readings) + np.cumsum(sizes, dtype=int)
         return [np.arange(end - size, end) for size, end in zip(sizes, ends, strict=True)]
+
+    @cached_property
+    def kinked(self) -> Bools:
+        """Which rows' noise has Laplace's kink."""
+        kinked = np.zeros(len(self.readings), dtype=bool)
+        for noise, rows, _ in self.parts:
+            kinked[rows] = noise.kinked
+        return kinked
 
     def outputs(self, workspace: Floats, resolution: Resolution) -> Outputs:
         signal = self.signal.values(workspace)

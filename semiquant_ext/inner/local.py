@@ -93,10 +93,7 @@ class LocalRows:
         for curve in likelihood.curves:
             given[curve.rows], moved[curve.rows] = True, inner[curve.slots].any()
         self._given = given[rows]
-        kinked = np.zeros(len(likelihood.readings), dtype=bool)
-        for noise, members, _ in likelihood.parts:
-            kinked[members] = noise.kinked
-        self.kinked = kinked[rows]
+        self.kinked = likelihood.kinked[rows]
         varies = inner[self._slots]
         varies[0] |= moved[rows]
         self.count = int(varies.sum(axis=0).max(initial=count))

@@ -14,6 +14,7 @@ from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.objective.evaluator import EvaluationError, Evaluator, Point, plan_inner
 from semiquant_ext.search.accuracies import Spaces
 from semiquant_ext.search.descent import Descent, Patience
+from semiquant_ext.search.optimizers import Task, restarted
 from semiquant_ext.search.space import Region, Space
 from semiquant_ext.search.walk import OPTIMUM, Effort, Landing, Limits
 from semiquant_ext.search.watch import watched
@@ -23,6 +24,7 @@ from semiquant_ext.tables.layout import Layout, lay_out
 # An error of this size in the objective moves the end of a 95% interval by 0.1% of its width.
 _HARMLESS_ERROR = 0.01
 _DESCENT = Descent(Limits(2e-4, 300), Patience(3, 2e-3))
+_ON_KINKS = Limits(1e-6, 300)
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,7 +191,12 @@ def descend(space: Space, start: Point) -> Landing:
     """Raises ``EvaluationError`` if the start has no derivatives."""
     if not len(space.evaluator.columns):
         return Landing(start, OPTIMUM)
-    return _DESCENT(space, start, Effort())
+    if not space.evaluator.layout.likelihood.kinked.any():
+        return _DESCENT(space, start, Effort())
+    # A descent that stalls on a kink would narrow an interval.
+    task = Task(Spaces(space, space, space), start, _ON_KINKS, Effort(), np.random.default_rng(0))
+    with np.errstate(all="ignore"):
+        return restarted(lambda task: _DESCENT(space, task.start, task.effort))(task)
 
 
 def _in_use(layout: Layout) -> Bools:

@@ -6,6 +6,7 @@ import semiquant_ext as sq
 from semiquant_ext.objective.evaluator import EvaluationError
 from semiquant_ext.runs.records import Outcome
 from semiquant_ext.uncertainty import profiles
+from semiquant_ext.uncertainty.fit import Fit
 from tests import chain
 from tests.fits import fit, summary, table
 from tests.uncertainty.problems import (
@@ -40,6 +41,16 @@ def test_known_noise_gives_the_chi_square_interval(tmp_path, level):
     ends = (optimize.brentq(lambda k: profile(k) - goal, found.estimate, far) for far in (0.7, 3))
     assert_ends(found, *ends)
     assert (found.verdict, found.lowerEnd, found.upperEnd) == ("identifiable", *["threshold"] * 2)
+
+
+def test_a_refit_does_not_stall_on_laplace_s_kinks(tmp_path):
+    problem = sq.load(chain.spline_problem(tmp_path), {"b": "affine"}, noise={"b": "laplace"})
+    best = Fit.of(fit(problem, startpoints=[chain.free_vector(problem, {})], max_iterations=1))
+    ends = [
+        best.refitted(np.r_[rates, best.values[2:]]).point.value
+        for rates in ((0.8, 0.2), (1.5, 0.2), (3.0, 0.1), (2.0, 0.4))
+    ]
+    assert np.ptp(ends) < 0.005
 
 
 def test_estimated_noise_gives_the_t_interval_of_a_regression(tmp_path):
