@@ -1,4 +1,4 @@
-"""What long runs cost and survive: python -m benchmark_problems.long_runs {kills,overhead}."""
+"""What long runs survive and keep: python -m benchmark_problems.long_runs {kills,memory}."""
 
 import argparse
 import os
@@ -57,34 +57,29 @@ def _cheap_run(n_starts: int, folder: Path) -> None:
     """Every start begins at the optimum of t1 with one free parameter."""
     problem = sq.load("t1", fix={"km_on": 0.4, "vmax_off": 0.25, "km_off": 0.3})
     best = sq.fit(problem, 2, workers=1, out=folder / "warm", progress=False).optimize_result[0]
-    points, begin = np.tile(best.x, (n_starts, 1)), sum(os.times()[:4])
-    result = sq.fit(problem, workers=2, out=folder / "run", startpoints=points, progress=False)
-    total, inside = sum(os.times()[:4]) - begin, sum(result.optimize_result.time)
-    print(
-        f"{n_starts} starts: {1e3 * inside / n_starts:.1f} ms in each, and "
-        f"{1e3 * (total - inside) / n_starts:.1f} ms of overhead"
-    )
+    points = np.tile(best.x, (n_starts, 1))
+    sq.fit(problem, workers=2, out=folder / "run", startpoints=points, progress=False)
 
 
-def overhead(folder: Path) -> None:
-    """CPU time outside the starts, results and report included, and a worker's own memory."""
+def memory(folder: Path) -> None:
+    """A worker's own memory, early and late in a run."""
     for n_starts in (1_000, 10_000):
         here = folder / str(n_starts)
         program = get_context("spawn").Process(target=_cheap_run, args=(n_starts, here))
         program.start()
-        memory = {}
+        sizes = {}
         for mark in (n_starts // 10, n_starts * 9 // 10):
             while program.is_alive() and not (here / f"run/tasks/starts/{mark}.json").exists():
                 time.sleep(0.02)
             with suppress(psutil.Error):
                 workers = psutil.Process(program.pid).children()
-                memory[mark] = max(worker.memory_full_info().uss for worker in workers)
+                sizes[mark] = max(worker.memory_full_info().uss for worker in workers)
         program.join()
-        print(*(f"  worker at start {mark}: {size / 1e6:.1f} MB" for mark, size in memory.items()))
+        print(*(f"  worker at start {mark}: {size / 1e6:.1f} MB" for mark, size in sizes.items()))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trial", choices=["kills", "overhead"])
+    parser.add_argument("trial", choices=["kills", "memory"])
     with tempfile.TemporaryDirectory() as scratch:
-        {"kills": kills, "overhead": overhead}[parser.parse_args().trial](Path(scratch))
+        {"kills": kills, "memory": memory}[parser.parse_args().trial](Path(scratch))

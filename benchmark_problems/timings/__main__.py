@@ -14,14 +14,15 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from benchmark_problems.bench.report import write_report
-from benchmark_problems.timings import analyses, commands, loading, readings, searches
+from benchmark_problems.timings import analyses, commands, loading, readings, searches, training
 from benchmark_problems.timings.measure import Stopwatch
 from benchmark_problems.timings.row import Row
 from benchmark_problems.timings.table import add_row, new_table
 from benchmark_problems.timings.workshop import COLLECTION, Workshop
 from semiquant_ext.errors import InputError, SemiquantError
 
-SECTIONS = (loading, readings, searches, analyses, commands)
+# Training comes last: beside the threads that JAX leaves, workers cannot be forked.
+SECTIONS = (loading, readings, searches, analyses, commands, training)
 # What features import at their first use. The commands pay for it, and the other rows do not.
 IMPORTED_LATE = ("amici.importers.sbml", "cma", "cvxpy", "semiquant_ext.uncertainty.chains")
 
@@ -33,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--collection", type=Path, help="the PEtab benchmark collection's Benchmark-Models")
     add("--only", nargs="+", default=[""], metavar="TEXT", help="rows whose label has one of these")
     add("--list", action="store_true", help="print the rows' labels, and time nothing")
-    add("--cap", type=float, default=2, help="CPU seconds after which pyPESTO may be stopped")
+    add("--cap", type=float, default=2.0, help="CPU seconds after which pyPESTO may be stopped")
     return parser
 
 

@@ -16,6 +16,7 @@ from scipy.interpolate import CubicSpline
 from benchmark_problems.generate import INNER_SIGMA, LOWEST_READING, NOISE, write_problem
 from benchmark_problems.integrate import integrate
 from benchmark_problems.truth import SHAPES
+from semiquant_ext.tables.manifest import EXTENSION, EXTENSION_VERSION
 
 DOSES = (0.3, 1.0, 3.0, 10.0)
 FIRST_TIME, LAST_TIME = 0.1, 10.0
@@ -36,6 +37,8 @@ class Design:
     species: int = 2
     censored: bool = False
     counts: bool = False
+    hybrid: bool = False
+    """Whether a network adds to the last species' derivative."""
 
     @property
     def observable(self) -> str:
@@ -174,4 +177,8 @@ def write(design: Design, folder: Path) -> Path:
         "measurement": measurements(design),
         "parameter": _parameters(design),
     }
-    return write_problem(folder, sbml(design.species), tables)
+    if not design.hybrid:
+        return write_problem(folder, sbml(design.species), tables)
+    networks = {"extra": {"add_to": design.output, "inputs": ["S0", design.output]}}
+    block = {"version": EXTENSION_VERSION, "required": True, "networks": networks}
+    return write_problem(folder, sbml(design.species), tables, extensions={EXTENSION: block})
