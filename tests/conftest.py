@@ -4,3 +4,8 @@ from hypothesis import settings
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    # Once JAX has its threads, workers cannot be forked, and each later fit would wait for imports.
+    items.sort(key=lambda item: item.path.parent.name == "ude")

@@ -1,0 +1,6 @@
+"""Plots, tables and the HTML report."""
+
+import lazy_loader
+
+# For ``semiquant_ext.plots``, which may be asked for before anything has imported it.
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["plots"])

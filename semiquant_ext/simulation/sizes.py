@@ -28,6 +28,8 @@ class Sizes:
     """Of the longest experiment, and at least one."""
     scale: float = 1.0
     """The smallest peak, and at most the largest initial value."""
+    largest: float = 0.0
+    """The largest initial value."""
 
     def least_units(self, parameters: Sequence[Parameter]) -> Floats:
         """For the parameters and then the states: how large each is, if it can come near zero."""
@@ -87,7 +89,7 @@ class Pilot:
         sizes = np.maximum(found, floor)
         # The pilot's parameters may make every state explode, where the true ones do not.
         scale = sizes[sizes > 0].min(initial=initial.max() or 1.0)
-        return Sizes(sizes, self._duration, float(scale))
+        return Sizes(sizes, self._duration, float(scale), float(initial.max()))
 
 
 def _states_at(times: list[Floats], model: Model, atol: float) -> Request:

@@ -16,7 +16,6 @@ from semiquant_ext.options import choice
 from semiquant_ext.simulation.protocol import Derivatives, Request, Simulation, SimulationError
 from semiquant_ext.simulation.sizes import Pilot, Sizes
 from semiquant_ext.tables.hybrid.joining import stand_ins
-from semiquant_ext.tables.hybrid.weights import STATE_SCALE
 from semiquant_ext.tables.study import Experiment, Study
 from semiquant_ext.ude.system import System
 
@@ -24,8 +23,9 @@ if TYPE_CHECKING:
     from semiquant_ext.ude.experiments import Plan, Task
 
 SOLVERS = ("auto", "explicit", "implicit")
-# A network passes the largest state's rounding error on to others, so no tolerance can be lower.
-_ROUNDING = 1e-13
+# A network passes the largest state's errors on to the others. So absolute tolerances are multiples
+# of at least this share of it, and no lower than its rounding error.
+_LEAST_SCALE, _LEAST_ATOL = 1e-3, 1e-10
 # Trajectories, for the legs of a pre-equilibration that all experiments share.
 _SPARE_MEMORY = 16
 
@@ -62,7 +62,6 @@ class JaxSimulator:
             study, outputs, None if formulas is None else stand_ins(study, formulas)
         )
         self._experiments, self._pilot = study.experiments, Pilot(study)
-        self._measured_scale = np.array([p.id == STATE_SCALE for p in study.parameters], bool)
         self._memory = _Memory(len(study.experiments))
 
     def prepare(self) -> None:
@@ -72,7 +71,7 @@ class JaxSimulator:
         return self.system.states
 
     def state_scale(self) -> float:
-        return self._sizes.scale
+        return _scale(self._sizes)
 
     def obstacle(self, experiment: int) -> str | None:
         return "The JAX simulator cannot start from a given state."
@@ -122,9 +121,7 @@ class JaxSimulator:
         from semiquant_ext.ude.kernels import kernels_of
 
         accuracy, kernels = request.accuracy, kernels_of(self.system.code)
-        scale = parameters[self._measured_scale].max(initial=sizes.scale)
-        least = _ROUNDING * max(sizes.states.max(initial=0), scale)
-        atol = max(accuracy.atol * scale, least) if accuracy.scaled else accuracy.atol
+        atol = max(accuracy.atol, _LEAST_ATOL) * _scale(sizes) if accuracy.scaled else accuracy.atol
         return Task(
             self.system,
             kernels,
@@ -135,6 +132,10 @@ class JaxSimulator:
             sizes.duration,
             np.empty(len(request.time)),
         )
+
+
+def _scale(sizes: Sizes) -> float:
+    return max(sizes.scale, _LEAST_SCALE * sizes.largest)
 
 
 def _run(task: "Task", plans: "list[Plan]") -> None:

@@ -35,7 +35,6 @@ def measure_sizes(evaluator: Evaluator, pilots: list[Floats]) -> dict[str, float
     ):
         found[size.name] = by_state.get(str(formula), float(peak))
     found |= {entries.species_size(name): size for name, size in by_state.items()}
-    found[entries.STATE_SCALE] = float(states.min(initial=np.inf)) if len(states) else 1.0
 
     own = _traces(tracer.with_formulas({}), pilots) if hybrid.targets(VALUE) else []
     values = _typical([trace.terms for trace in own], len(hybrid.sites))

@@ -23,7 +23,7 @@ from semiquant_ext.ude.lesson import Lesson
 from semiquant_ext.ude.sizing import measure_sizes
 from semiquant_ext.ude.validation import Validation, held_out
 
-_ACCURACY = Accuracy(1e-5, 1e-6)
+_ACCURACY = Accuracy(1e-5, 1e-5)
 # A course that the readings resolve needs no more steps than this, and a hopeless one fails soon.
 _STEPS, _STEPS_PER_TIME = 1000, 10
 _PILOT_DRAWS, _PILOTS = 300, 12

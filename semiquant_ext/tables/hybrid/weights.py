@@ -19,7 +19,6 @@ from semiquant_ext.tables.hybrid.training import ACTIVATIONS, NORMALISATIONS
 FORM = ("networks.depth", "networks.activation", "networks.normalisation")
 COMPLEXITY = "networks.complexity"
 """It is added to the objective, so that starts of any flexibility can be ranked by that."""
-STATE_SCALE = "networks.size of the smallest state"
 
 
 class Architecture(NamedTuple):
@@ -71,9 +70,7 @@ class Weights:
         self.neutral = dict.fromkeys([*inputs, *map(output_size, targets)], 1.0)
         """The sizes at which a network works in the model's own units."""
         self.neutral |= dict.fromkeys(map(output_centre, targets), 0.0)
-        self.sizes = (
-            self.neutral | dict.fromkeys(map(species_size, species), 1.0) | {STATE_SCALE: 0}
-        )
+        self.sizes = self.neutral | dict.fromkeys(map(species_size, species), 1.0)
         """All of them, before a training has measured them."""
         self.species, self.count = species, 0
         self.layers = {

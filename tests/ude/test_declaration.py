@@ -1,0 +1,137 @@
+"""What users declare about networks and their training. Nothing here is simulated."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import semiquant_ext as sq
+from semiquant_ext.cli import main
+from semiquant_ext.search.identity import standalone_files
+from semiquant_ext.ude.validation import held_out
+from tests.ude.models import TIMES, chain
+
+
+def declared(problem):
+    return standalone_files(problem).extension
+
+
+def held(problem):
+    layout = problem.objective.evaluator.layout
+    return held_out(layout, layout.study.hybrid.training)
+
+
+@pytest.mark.parametrize(
+    ("network", "message"),
+    [
+        ({"rate": "loose"}, "'loose' is not a reaction.*Did you mean 'lose'"),
+        ({"add_to": "k1"}, "'k1' is not a species"),
+        ({"value": "lose"}, "'lose' is not a parameter"),
+        ({"observable": "B"}, "'B' is not an observable"),
+        ({"rate": "lose", "inputs": ["C"]}, "'C' is not in the model"),
+        ({"rate": "lose", "inputs": ["B +"]}, "cannot read 'B \\+'"),
+        ({"rate": "lose", "inputs": ["lose"]}, "depends on the output of a network"),
+        ({"rate": "lose", "input": "B"}, "no setting 'input'. Did you mean 'inputs'"),
+        ({"inputs": "B"}, "Say where the network goes"),
+        ({"add_to": "B", "derivative": "B"}, "'B' has two network outputs"),
+        ({"hidden": "A"}, "'A' is in use"),
+        ({"hidden": "H", "terms": {"H": "k9 * H"}}, "'k9' is not in the model"),
+        ({"value": "dose"}, "a condition sets 'dose'"),
+        ({"rate": [["lose"]]}, "expected an id or a formula"),
+        ("lose", "expected settings"),
+    ],
+)
+def test_a_faulty_network_is_named(tmp_path, network, message):
+    with pytest.raises(sq.InputError, match=message):
+        sq.load(chain(tmp_path, networks={"net": network}, truth=None))
+
+
+@pytest.mark.parametrize(
+    ("training", "message"),
+    [
+        ({"recipe": "adam"}, "Unknown recipe"),
+        ({"depth": [0, 1]}, "depth must be at least 1"),
+        ({"activation": []}, "activation is empty"),
+        ({"penalty": [0, 1]}, "two positive ones"),
+        ({"penalty": [2, 1]}, "the smaller first"),
+        ({"validate_every": 1}, "nothing to train on"),
+        ({"validate_every": 2, "validation_times": [1]}, "not both"),
+        ({"two_stages": True, "mechanistic_starts": 0}, "needs the mechanistic fit"),
+        ({"depth": 8, "width": 64}, "above the limit of 2,000"),
+        ({"validation_times": [0.3]}, "no reading at time 0.3"),
+        ({"validation_times": TIMES}, "holds out every reading"),
+    ],
+)
+def test_faulty_training_is_refused_before_any_work(tmp_path, training, message):
+    with pytest.raises(sq.InputError, match=message):
+        sq.fit(sq.load(chain(tmp_path), training=training), out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_settings_that_a_hybrid_model_would_ignore_are_refused(tmp_path):
+    path = chain(tmp_path)
+    with pytest.raises(sq.InputError, match="takes no optimizer"):
+        sq.fit(path, optimizer="lbfgs")
+    with pytest.raises(sq.InputError, match="AMICI cannot simulate networks"):
+        sq.load(path, simulator="amici")
+    with pytest.raises(sq.InputError, match="no networks are declared"):
+        sq.load("m1", training={"depth": 2})
+    with pytest.raises(sq.InputError, match="is a hybrid model"):
+        sq.simulate(path, tmp_path / "synthetic")
+
+
+def test_files_python_and_spelling_give_one_declaration(tmp_path):
+    typed = {"Activation": "Tanh", "penalty": "1e-1", "Validate-Every": 3}
+    from_files = sq.load(chain(tmp_path / "files", training=typed))
+    from_python = sq.load(
+        chain(tmp_path / "python", networks={"other": {"rate": "lose"}}, training=None),
+        networks={"loss": sq.Network(rate="lose", inputs="B")},
+        training=sq.Training(activation=["tanh"], penalty=0.1, validate_every=3),
+    )
+    assert declared(from_files) == declared(from_python)
+    assert declared(sq.load(standalone_files(from_files).write(tmp_path / "again"))) == declared(from_files)
+
+
+def test_the_mechanistic_problem_lacks_what_only_the_networks_use():
+    problem = sq.load("stat5_3", networks={})
+    assert problem.x_names == sq.load("m1").x_names
+    assert problem.objective.evaluator.layout.settings.simulator == {"type": "amici"}
+
+
+def test_no_prior_comes_by_default(tmp_path):
+    assert sq.load(chain(tmp_path)).objective.evaluator.layout.priors is None
+    assert sq.load("glycolysis").objective.evaluator.layout.priors is not None
+
+
+def test_the_papers_splits():
+    problem = sq.load("stat5_1")
+    times = problem.objective.evaluator.layout.study.measurements.time
+    assert sorted(times[held(problem)]) == sorted([2.5, 30, 100] * 3)
+    assert held(sq.load("glycolysis", training={"recipe": "paper"})).tolist() == [False, True] * 46
+    assert not held(sq.load("stat5_1", training={"recipe": "standard"})).any()
+
+
+def test_a_normalised_series_is_never_split(tmp_path):
+    path = chain(tmp_path)
+    assert np.flatnonzero(held(sq.load(path))).tolist() == list(range(3, 48, 4))
+    assert not held(sq.load(path, transforms={"seen": "peak"})).any()
+
+
+def test_check_shows_the_networks(capsys):
+    assert main(["check", "stat5_2", "--train", "width=[2, 4]", "--train", "depth=1"]) == 0
+    shown = capsys.readouterr().out
+    assert "Outer parameters (6)" in shown
+    assert "epo to AB (derivative)" in shown
+    assert f"up to {9 * 4 + 4 + 4 + 1} weights. 9 of 48 readings are held out" in shown
+
+
+def test_the_core_works_without_jax():
+    code = (
+        "import sys; sys.modules.update(dict.fromkeys(['jax', 'diffrax', 'optax', 'pyoperon']))\n"
+        "import semiquant_ext as sq; from semiquant_ext.cli import main\n"
+        "sq.plots, sq.profile, sq.load('m1'); sys.exit(main(['check', 'glycolysis']))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert done.returncode == 2
+    assert 'pip install ".[hybrid]"' in done.stderr

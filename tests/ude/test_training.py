@@ -1,0 +1,171 @@
+"""Training on a chain whose loss saturates, which the model does not know."""
+
+import json
+import shutil
+
+import numpy as np
+import pypesto.store
+import pytest
+from scipy import stats
+
+import semiquant_ext as sq
+from semiquant_ext.cli import main
+from semiquant_ext.search.space import Region
+from semiquant_ext.ude.teacher import Teacher
+from semiquant_ext.ude.trainer import Trainer
+from tests.fits import fit, starts, summary, table
+from tests.ude.models import DOSES, K1, SIGMA, TIMES, chain, network_output, true_b
+
+STARTS = 5
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hybrid")
+    options = ["--starts", str(STARTS), "--workers", "2", "--quiet", "--out", str(folder / "run")]
+    assert main(["fit", str(chain(folder)), "--train", "mechanistic_starts=3", *options]) == 0
+    return folder / "run"
+
+
+def start(problem, number=0, mechanistic=None):
+    """One start, in this process."""
+    hybrid = problem.objective.evaluator.layout.study.hybrid
+    teacher = Teacher(problem.objective, Region.of(problem), hybrid, mechanistic)
+    record = Trainer(teacher, 0, np.empty((0, 0))).start(number)
+    return record | json.loads(record["training"])
+
+
+def test_it_learns_the_term_and_the_rate(run):
+    found, terms = summary(run), table(run, "learned_terms.tsv")
+    best = min(found["starts"], key=lambda own: own["objective"])
+    assert found["parameters"].keys() == {"k1", "k2", "sigma"}
+    assert found["parameters"]["k1"] == pytest.approx(K1, rel=0.05)
+    assert found["parameters"]["sigma"] == pytest.approx(SIGMA, rel=0.3)
+    assert found["objective"] == pytest.approx(found["nll"] + best["network_degrees_of_freedom"])
+    own = terms[terms["start"] == best["start"]]
+    np.testing.assert_allclose(own["term lose"], 1.6 * own["input B"] / (0.3 + own["input B"]), atol=0.2)
+
+
+def test_the_test_error_is_that_of_the_predicted_courses(run):
+    times = np.linspace(0, TIMES[-1], 501)
+    predicted = sq.predict(sq.load_run(run), times=times, workers=1, progress=False).table
+    outputs = predicted[predicted["kind"] == "output"]
+    errors = [
+        np.abs(own["estimate"] - true_b(DOSES[name], times)).mean() / own["estimate"].mean()
+        for name, own in outputs.groupby("experimentId")
+    ]
+    best = table(run, "starts.tsv").iloc[0]
+    assert best["test_nmae"] == pytest.approx(np.mean(errors), abs=1e-4)
+    assert best["test_nmae"] < 0.02
+    assert (outputs["lower"] <= outputs["estimate"] + 1e-3).all()
+    assert 0 < (outputs["upper"] - outputs["lower"]).max() < 0.2
+
+
+def test_the_stored_arrays_give_the_learned_term(run):
+    arrays, terms = np.load(run / "weights.npz"), table(run, "learned_terms.tsv")
+    count = sum(name.endswith(".bias") for name in arrays)
+    layers = [[arrays[f"loss.layer{i + 1}.{part}"] for part in ("matrix", "bias")] for i in range(count)]
+    form = str(arrays["activation"]), str(arrays["normalisation"])
+    size = dict(zip(arrays["species"], arrays["species_sizes"], strict=True))["B"]
+    for b, term in terms[["input B", "term lose"]].to_numpy()[5:100:10]:
+        (raw,) = network_output(layers, *form, b / arrays["loss.input_sizes"])
+        assert term == pytest.approx(2 * arrays["loss.output_sizes"][0] * raw * b / size)
+
+
+def test_criteria_prefer_the_hybrid_to_the_wrong_mechanism(run):
+    criteria, arrays = table(run, "criteria.tsv").set_index("model"), np.load(run / "weights.npz")
+    n_weights = sum(arrays[name].size for name in arrays if ".layer" in name)
+    assert criteria["degreesOfFreedom"].iloc[:2].tolist() == [3, 2 + n_weights]
+    np.testing.assert_allclose(
+        criteria["BIC"], 2 * criteria["nll"] + np.log(48) * criteria["degreesOfFreedom"]
+    )
+    assert criteria["AIC"]["hybrid, effective weights"] < criteria["AIC"]["mechanistic"] - 50
+    success = table(run, "success_by_hyperparameter.tsv")
+    assert (success.groupby("hyperparameter")["starts"].sum() == STARTS).all()
+    assert len(pypesto.store.read_result(str(run / "result.h5"), optimize=True).optimize_result) == STARTS
+
+
+def test_a_resumed_run_is_the_unbroken_one_and_gets_its_formula(run, tmp_path, capsys):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    (copy / "tasks" / "starts" / "3.json").unlink()
+    assert starts(sq.resume(copy, workers=1, progress=False)) == starts(sq.load_run(run))
+    assert main(["formula", str(copy)]) == 0
+    formulas = table(copy, "formulas.tsv")
+    (chosen,) = formulas["formula"][formulas["chosen"]]
+    page = (copy / "report.html").read_text()
+    assert all(text in page for text in (chosen, "Are the networks needed?", "lose against B"))
+    assert main(["profile", str(copy)]) == 2
+    assert "needs an optimum" in capsys.readouterr().err
+
+
+def test_neither_the_truth_nor_nominal_values_enter_a_start(run, tmp_path):
+    stored = next(own for own in sq.load_run(run).optimize_result.list if own.id == "1")
+    problem = sq.load(chain(tmp_path, nominal=7.0, truth=None))
+    found, free = start(problem, 1), problem.x_free_indices
+    assert found["fval"] == pytest.approx(stored.fval, abs=1e-6)
+    np.testing.assert_allclose(found["x"][free], stored.x[free], atol=1e-6)
+
+
+def test_validation_readings_only_choose_the_step(tmp_path):
+    problem = sq.load(chain(tmp_path), training={"validation_times": TIMES[2::6]})
+    found = start(problem)
+    explanation = problem.objective.explain(found["x"])
+    rows = problem.objective.evaluator.layout.study.measurements
+    held, errors = np.isin(rows.time, TIMES[2::6]), explanation.mean - rows.reading
+    sigma = np.sqrt(np.mean(errors[~held] ** 2))
+    for name, own in ("training_nll", ~held), ("validation_nll", held):
+        expected = -stats.norm.logpdf(errors[own], scale=sigma).sum()
+        assert found[name] == pytest.approx(expected, abs=0.05)
+
+
+def test_a_saturating_instrument_is_fitted_with_a_spline(tmp_path):
+    problem = sq.load(chain(tmp_path, lambda b: 5 + 2 * b / (1 + b)), mappings={"seen": sq.Spline()})
+    best = min((start(problem, number) for number in range(3)), key=lambda own: own["fval"])
+    true = np.concatenate([true_b(dose) for dose in DOSES.values()])
+    mean = problem.objective.explain(best["x"]).mean
+    assert np.sqrt(np.mean((mean - 5 - 2 * true / (1 + true)) ** 2)) < SIGMA
+    assert np.isfinite(best["validation_nll"])
+
+
+@pytest.mark.parametrize("recipe", ["paper", "adapted", "standard"])
+def test_the_papers_recipes_descend_within_their_budget(tmp_path, recipe):
+    training = {"recipe": recipe, "depth": 2, "width": 5, "max_evaluations": 560}
+    problem = sq.load(chain(tmp_path), training=training)
+    found = start(problem)
+    assert (found["status"], found["n_grad"]) == ("iteration limit", pytest.approx(555, abs=5))
+
+    def misfit(x):
+        explanation = problem.objective.explain(x)
+        return np.mean((explanation.residuals * explanation.sigma) ** 2)
+
+    assert misfit(found["x"]) < min(0.05, misfit(found["x0"]) / 10)
+
+
+def test_penalties_shrink_and_thin_out_the_weights(tmp_path):
+    path = chain(tmp_path)
+
+    def weights(**training):
+        problem = sq.load(path, training=training)
+        found = start(problem)
+        return found["x"][-problem.objective.evaluator.layout.study.hybrid.weights.count :], found
+
+    (light, first), (heavy, second) = weights(penalty=0.1), weights(penalty=1e5)
+    assert np.sum(heavy**2) < np.sum(light**2) / 4
+    assert second["network_degrees_of_freedom"] < first["network_degrees_of_freedom"] - 1
+    assert np.count_nonzero(weights(penalty=0, sparsity=30)[0]) < np.count_nonzero(light) * 0.8
+
+
+def test_a_second_stage_begins_at_the_mechanistic_optimum(tmp_path):
+    training = {"two_stages": True, "mechanistic_starts": 3}
+    result = fit(sq.load(chain(tmp_path), training=training), 2)
+    first = result.mechanistic.optimize_result.list[0]
+    assert [own.x0[0] for own in result.optimize_result.list] == pytest.approx([first.x[0]] * 2)
+    assert result.optimize_result.fval[0] < first.fval - 20
+
+
+def test_a_start_that_cannot_be_simulated_fails_alone(tmp_path):
+    problem = sq.load(chain(tmp_path), accuracy=sq.Accuracy(1e-7, max_steps=300))
+    problem.fix_parameters([0], [6.0])
+    found = start(problem)
+    assert (found["fval"], found["status"][:7]) == (np.inf, "failed:")
+    assert found["hyperparameters"]["depth"] in (1, 2)
