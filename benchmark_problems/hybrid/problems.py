@@ -46,6 +46,7 @@ _STAT5_NETWORKS: dict[int, tuple[str, dict[str, Any]]] = {
         {
             "export": {
                 "add_to": _NUCLEAR,
+                "nonnegative": False,
                 "hidden": dict.fromkeys(_HIDDEN, 0),
                 "inputs": [*_NUCLEAR, *_HIDDEN, "A", "B"],
                 "terms": {

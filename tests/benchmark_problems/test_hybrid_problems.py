@@ -22,7 +22,9 @@ def test_the_bundled_files_are_the_generators(tmp_path, name):
 
 def test_the_noise_has_the_papers_size():
     _, courses = problems._glycolysis_courses(61, problems.ATP_USE)
-    assert [0.05 * own.mean() for own in courses.values()] == pytest.approx([0.00606935, 0.0929227], rel=1e-5)
+    assert [0.05 * own.mean() for own in courses.values()] == pytest.approx(
+        [0.00606935, 0.0929227], rel=1e-5
+    )
 
 
 @pytest.mark.parametrize(("points", "held"), [(8, 3), (16, 8), (31, 15), (46, 23), (61, 30)])

@@ -90,7 +90,9 @@ def test_files_python_and_spelling_give_one_declaration(tmp_path):
         training=sq.Training(activation=["tanh"], penalty=0.1, validate_every=3),
     )
     assert declared(from_files) == declared(from_python)
-    assert declared(sq.load(standalone_files(from_files).write(tmp_path / "again"))) == declared(from_files)
+    assert declared(sq.load(standalone_files(from_files).write(tmp_path / "again"))) == declared(
+        from_files
+    )
 
 
 def test_the_mechanistic_problem_lacks_what_only_the_networks_use():

@@ -104,10 +104,14 @@ def test_each_place_acts_as_the_manual_says(problem, architecture, seed):
         ]
 
     times = np.array(EVERYWHERE.times)
-    expected = solve_ivp(rates, (0, 2), [1, 0.5, 0.3, 0.8, 0.2], t_eval=times, rtol=1e-10, atol=1e-12).y
+    expected = solve_ivp(
+        rates, (0, 2), [1, 0.5, 0.3, 0.8, 0.2], t_eval=times, rtol=1e-10, atol=1e-12
+    ).y
     np.testing.assert_allclose(states(problem, values, times), expected, atol=1e-6)
     signal = problem.objective.explain(values).signal[-3:]
-    np.testing.assert_allclose(signal, [net("most", a, b + e)[2] for a, b, *_, e in expected.T], atol=1e-6)
+    np.testing.assert_allclose(
+        signal, [net("most", a, b + e)[2] for a, b, *_, e in expected.T], atol=1e-6
+    )
 
 
 @settings(max_examples=15)

@@ -34,8 +34,10 @@ def test_the_penalties_and_their_gradient(seed, penalty, sparsity):
 @given(SEEDS, st.integers(0, 3))
 def test_a_block_of_starts_is_one_latin_hypercube(seed, block):
     training = sq.Training("paper").completed()
-    drawn, shares = zip(*(draw(training, seed, block * BLOCK + i, 2) for i in range(BLOCK)), strict=True)
-    assert (np.sort(np.floor(np.array(shares) * BLOCK), axis=0).T == np.arange(BLOCK)).all()
+    drawn, shares = zip(
+        *(draw(training, seed, block * BLOCK + i, 2) for i in range(BLOCK)), strict=True
+    )
+    assert (np.arange(BLOCK) == np.sort(np.floor(np.array(shares) * BLOCK), axis=0).T).all()
     penalties = np.array([own.penalty for own in drawn])
     assert Counter(np.floor(np.log10(penalties[penalties > 0]))) == dict.fromkeys(range(-3, 1), 10)
     assert Counter(own.normalisation for own in drawn) == {"none": 25, "log": 25}
@@ -64,7 +66,9 @@ def test_coordinates_go_there_and_back_and_keep_the_bounds(kind):
 
 def test_the_test_error_is_relative_to_the_prediction():
     true = np.array([[1.0, 1, 1, 1], [0, 4, 0, 4]])
-    assert nmae(np.array([[2.0, 2, 2, 2], [1, 3, 1, 3]]), true) == pytest.approx((1 / 2 + 1 / 2) / 2)
+    assert nmae(np.array([[2.0, 2, 2, 2], [1, 3, 1, 3]]), true) == pytest.approx(
+        (1 / 2 + 1 / 2) / 2
+    )
     assert nmae(np.array([[0.5] * 4, true[1]]), true) == pytest.approx(1 / 2)
     assert nmae(-true, true) == pytest.approx(2)
 

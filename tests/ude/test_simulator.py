@@ -32,7 +32,10 @@ def simulator(problem, folder, **settings):
 def test_periods_and_steady_states_have_exact_values_and_derivatives(tmp_path):
     problem = LINEAR.having(rested=[(-INF, {"dose": 2}), (0, {"dose": 0.5, "x": "x + bolus"})])
     times, experiments = [0, 0.5, 2, 3, INF], [0, 1, 2]
-    request, expected = problem.request(times, experiments), linear_answer(problem, times, experiments)
+    request, expected = (
+        problem.request(times, experiments),
+        linear_answer(problem, times, experiments),
+    )
     own = simulator(problem, tmp_path)
     assert_close(own.simulate(request, problem.values, "forward"), expected)
 
@@ -44,7 +47,9 @@ def test_periods_and_steady_states_have_exact_values_and_derivatives(tmp_path):
 
 def test_more_times_than_one_call_takes(tmp_path):
     times = np.linspace(0, 5, 150)
-    simulation = simulator(LINEAR, tmp_path).simulate(LINEAR.request(times), LINEAR.values, "forward")
+    simulation = simulator(LINEAR, tmp_path).simulate(
+        LINEAR.request(times), LINEAR.values, "forward"
+    )
     assert_close(simulation, linear_answer(LINEAR, times))
 
 
@@ -93,7 +98,9 @@ def test_jumps_at_fixed_and_estimated_times_and_a_growing_compartment(tmp_path, 
 
 def test_a_blow_up_is_a_failed_simulation(tmp_path):
     with pytest.raises(sq.SimulationError, match="blows up at time 2"):
-        simulator(TIMED, tmp_path, solver="explicit").simulate(TIMED.request([3], [2]), TIMED.values)
+        simulator(TIMED, tmp_path, solver="explicit").simulate(
+            TIMED.request([3], [2]), TIMED.values
+        )
 
 
 @pytest.mark.parametrize(
@@ -115,10 +122,14 @@ def test_what_would_get_wrong_derivatives_is_refused(tmp_path, equations, cause)
 
 def test_with_the_true_term_in_place_value_and_gradient_are_amicis():
     formulas = {"A3": "-1.28 * A3"}
-    hybrid = sq.load("glycolysis", simulator={"type": "jax", "solver": "explicit", "formulas": formulas})
+    hybrid = sq.load(
+        "glycolysis", simulator={"type": "jax", "solver": "explicit", "formulas": formulas}
+    )
     files = replace(load_files(locate("glycolysis")), sbml=whole_glycolysis(), extension={})
     whole = sq.load(files, accuracy=Accuracy(1e-10, sensitivity_rtol=1e-9))
     assert whole.objective.evaluator.layout.settings.simulator == {"type": "amici"}
     x = whole.objective.nominal + np.random.default_rng(0).normal(0, 0.02, whole.dim)
-    for found, expected in zip(hybrid.objective(x, (0, 1)), whole.objective(x, (0, 1)), strict=True):
+    for found, expected in zip(
+        hybrid.objective(x, (0, 1)), whole.objective(x, (0, 1)), strict=True
+    ):
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6 * np.abs(expected).max())

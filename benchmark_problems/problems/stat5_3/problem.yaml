@@ -19,6 +19,7 @@ extensions:
         - AA_nuclear
         - AB_nuclear
         - BB_nuclear
+        nonnegative: false
         hidden:
           K_A: 0
           K_AB: 0
