@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from semiquant_ext.arrays import Floats
 from semiquant_ext.report import plots
@@ -50,13 +51,18 @@ class HybridReport:
     def best(self) -> dict:
         return self.fit.details[next(iter(self.fit.leaders))]
 
+    @property
+    def ranges(self) -> pd.DataFrame | None:
+        """None if the leaders are so few that their range would pass for certainty."""
+        return self.fit.parameters if len(self.fit.leaders) >= _ENOUGH_LEADERS else None
+
     def knowledge(self) -> Answer:
         question, table, count = (
             "Which parameters are known?",
-            self.fit.parameters,
+            self.ranges,
             len(self.fit.leaders),
         )
-        if count < _ENOUGH_LEADERS:
+        if table is None:
             detail = f"Only {count} start(s) came near the best fit, which is too few to compare."
             return Answer(question, "doubt", "Not yet shown", detail)
         ends = table[["lower", "upper"]].to_numpy().T

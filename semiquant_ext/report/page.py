@@ -82,7 +82,7 @@ def render_page(
             "shapes": shapes,
             "notes": [*best.notes, *certainty.warnings(analyses)],
             "analyses": analyses,
-            "quick": certainty.by_id(hybrid.fit.parameters if hybrid else fisher),
+            "quick": certainty.by_id(hybrid.ranges if hybrid else fisher),
             "profiled": certainty.by_id(analyses.profiles),
             "sampled": certainty.by_id(analyses.posterior),
             "verdicts": certainty.by_id(analyses.verdicts, "observableId"),

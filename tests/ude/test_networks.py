@@ -90,7 +90,7 @@ def test_each_place_acts_as_the_manual_says(problem, architecture, seed):
         return network_output(layers[name], *architecture[2:], inputs)
 
     def rates(time, x):
-        a, b, c, d, e = x
+        a, b, c, _, e = x
         bind, to_c, _, to_e = net("most", a, b + e)
         # In amount per time, and measured by what it does to the first reactant.
         flux = bind * (a if bind >= 0 else b) * 2 / 2

@@ -1,11 +1,15 @@
 """Training on a chain whose loss saturates, which the model does not know."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pypesto.store
 import pytest
+import yaml
+from matplotlib import pyplot
 from scipy import stats
 
 import semiquant_ext as sq
@@ -178,3 +182,18 @@ def test_a_start_that_cannot_be_simulated_fails_alone(tmp_path):
     found = start(problem)
     assert (found["fval"], found["status"][:7]) == (np.inf, "failed:")
     assert found["hyperparameters"]["depth"] in (1, 2)
+
+
+def test_the_manuals_examples(run, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "hybrid.md").read_text("utf-8")
+    declared, truth = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", page, re.DOTALL))
+    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    problem = sq.load(chain(tmp_path, **declared["extensions"]["semiquant_ext"], **truth))
+    assert problem.objective.evaluator.layout.study.hybrid.training.penalty == (0.1, 100)
+
+    monkeypatch.chdir(chain(tmp_path, networks=None, training=None, truth=None).parent)
+    # The stored run stands in for the example's own, which has the same problem.
+    monkeypatch.setattr(sq, "fit", lambda problem, n_starts: sq.load_run(run))
+    exec(code, {})
+    assert pyplot.gca().get_xlabel() == "B"
+    pyplot.close("all")
