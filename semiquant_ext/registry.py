@@ -2,12 +2,14 @@
 
 import dataclasses
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any
 
 from semiquant_ext.errors import InputError, suggest
+
+Maker = Callable[..., Any]
 
 
 class Registry:
@@ -17,17 +19,20 @@ class Registry:
         self._kind = kind
         self._group = group
         # Import paths stand in for classes until first use, which keeps start-up quick.
-        self._classes: dict[str, type | str] = dict(built_in)
+        self._classes: dict[str, Maker | str] = dict(built_in)
 
-    def register(self, name: str, cls: type) -> None:
-        """Make ``cls`` available as ``type: name``. Its settings must be JSON values."""
+    def register(self, name: str, cls: Maker) -> None:
+        """Make ``cls`` available as ``type: name``, in this process and its workers.
+
+        Its settings must be JSON values. The ``semiquant`` command needs an entry point instead.
+        """
         self._classes[name.casefold()] = cls
 
-    def _known(self) -> dict[str, type | str]:
+    def _known(self) -> dict[str, Maker | str]:
         plugins = {point.name.casefold(): point.value for point in entry_points(group=self._group)}
         return plugins | self._classes
 
-    def resolve(self, description: Any, where: str) -> tuple[type, dict[str, Any]]:
+    def resolve(self, description: Any, where: str) -> tuple[Maker, dict[str, Any]]:
         """The class and settings that a name, or a ``{"type": name, **settings}``, stands for."""
         if isinstance(description, str):
             description = {"type": description}

@@ -17,6 +17,7 @@ import numpy as np
 from amici._installation import amici as bindings
 
 from semiquant_ext.arrays import Floats
+from semiquant_ext.simulation.differences import central_differences
 from semiquant_ext.simulation.protocol import Derivatives, SimulationError
 from semiquant_ext.simulation.solvers import Method, Solvers
 from semiquant_ext.simulation.stages import Stage, Status
@@ -118,15 +119,12 @@ class Differences:
     def block(self, parameters: Floats) -> Floats:
         stage = self._stage
         sizes = np.maximum(np.abs(parameters[stage.positions]), self._step * stage.least_units)
-        block, moved = np.empty((len(stage.probes), len(sizes))), parameters.copy()
-        for column, (position, size) in enumerate(zip(stage.positions, sizes, strict=True)):
-            step, ends = self._step * (size or 1.0), []
-            for shift in (step, -step):
-                moved[position] = parameters[position] + shift
-                ends.append(self._runner.run(moved, "none").values[stage.probes])
-            moved[position] = parameters[position]
-            block[:, column] = (ends[0] - ends[1]) / (2 * step)
-        return block
+        steps = self._step * np.where(sizes == 0, 1.0, sizes)
+        columns = central_differences(self._values, parameters, stage.positions, steps)
+        return np.reshape(columns, (len(steps), len(stage.probes))).T
+
+    def _values(self, parameters: Floats) -> Floats:
+        return self._runner.run(parameters, "none").values[self._stage.probes]
 
 
 def _make_data(stage: Stage, derivatives: Derivatives) -> Any:

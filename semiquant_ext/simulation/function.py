@@ -1,0 +1,123 @@
+"""A plain Python function in place of the model's equations."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import sympy
+from numpy.typing import ArrayLike
+
+from semiquant_ext.arrays import Floats
+from semiquant_ext.errors import InputError, suggest
+from semiquant_ext.simulation.assignment import as_function
+from semiquant_ext.simulation.differences import central_differences
+from semiquant_ext.simulation.periods import Periods, Recipe, require_started
+from semiquant_ext.simulation.protocol import Derivatives, Request, SimulationError, Simulator
+from semiquant_ext.simulation.sbml import names_in, read_equations
+from semiquant_ext.tables.study import TIME, Study
+
+Function = Callable[..., Mapping[str, ArrayLike]]
+
+# A share of each parameter. It leaves three digits to a function that has eight.
+_STEP = 1e-5
+
+
+def function_simulator(function: Function) -> Callable[..., Simulator]:
+    """A simulator that calls ``function`` for each experiment. Give it to ``register_simulator``.
+
+    The SBML model supplies ids, initial values and assignment rules, and is not compiled.
+    Derivatives are central differences, so the function should be smooth to eight digits.
+    Pre-equilibrations and further periods are refused.
+
+    Parameters
+    ----------
+    function
+        Its first argument is an array of distinct times in rising order, with ``inf`` for a steady
+        state. Each further one is named after an id of the model or the parameter table, and gets
+        that id's value at the experiment's start. It returns, by id, the course of each species
+        that the observables use. Where it cannot, it raises ``SimulationError`` or returns NaN.
+    """
+    return partial(_FunctionSimulator, function)
+
+
+class _FunctionSimulator:
+    def __init__(self, function: Function, study: Study, outputs: Sequence[sympy.Expr]) -> None:
+        if study.hybrid:
+            raise InputError("A function cannot simulate networks. Leave the simulator out.")
+        if long := [e.id for e in study.experiments if len(e.periods) > 1]:
+            raise InputError(
+                f"Experiment {long[0]!r} has a pre-equilibration or several periods, and a "
+                "function simulates one period. Let the function take those steps itself."
+            )
+        equations = read_equations(study.files.sbml)
+        periods = Periods(Recipe.of(study, outputs), equations.initial)
+        self._function, self._experiments = function, study.experiments
+        self._table = tuple(periods.table)
+        self._arguments = list(inspect.signature(function).parameters)[1:]
+        known = [*periods.defaults, *(parameter.id for parameter in study.parameters)]
+        if unknown := [name for name in self._arguments if name not in known]:
+            raise InputError(
+                *(
+                    f"The simulator's function takes {name!r}, which is no quantity of the model "
+                    f"or the parameter table. {suggest(name, known)}"
+                    for name in unknown
+                )
+            )
+        formulas = equations.resolve({str(i): output for i, output in enumerate(outputs)}, {})
+        self._outputs = tuple(formulas.values())
+        self._inputs = tuple(sorted(names_in(self._outputs)))
+        self._states = equations.changing.intersection(self._inputs)
+        self._starts = [periods.changes(e.periods[0], None, ()) for e in study.experiments]
+
+    def prepare(self) -> None:
+        pass
+
+    def simulate(
+        self, request: Request, parameters: Floats, derivatives: Derivatives = "none"
+    ) -> "_Answer":
+        values = partial(self._values, request)
+        free = request.free[: 0 if derivatives == "none" else None]
+        steps = _STEP * np.where(parameters[free] == 0, 1.0, np.abs(parameters[free]))
+        columns = central_differences(values, parameters, free, steps)
+        return _Answer(values(parameters), np.reshape(columns, (len(free), len(request.time))).T)
+
+    def _values(self, request: Request, parameters: Floats) -> Floats:
+        values = np.empty(len(request.time))
+        for experiment in np.unique(request.experiment):
+            rows = request.experiment == experiment
+            times, places = np.unique(request.time[rows], return_inverse=True)
+            outputs = self._outputs_at(experiment, times, parameters)
+            values[rows] = outputs[request.output[rows], places]
+        if not np.isfinite(values).all():
+            raise SimulationError("the simulator's function gave a value that is not finite")
+        return values
+
+    def _outputs_at(self, index: int, times: Floats, parameters: Floats) -> Floats:
+        experiment, formulas = self._experiments[index], self._starts[index]
+        require_started(experiment, experiment.periods[0].start, times[0])
+        initial = as_function(tuple(formulas.values()), self._table)(*parameters)
+        start = dict(zip([*self._table, *formulas], np.r_[parameters, initial], strict=True))
+        courses = self._function(times, **{name: start[name] for name in self._arguments})
+        if missing := self._states.difference(courses if isinstance(courses, Mapping) else ()):
+            raise InputError(
+                f"The simulator's function gave no course of {', '.join(sorted(missing))}. "
+                "Return a dictionary of courses by id, for each species that the observables use."
+            )
+        now = {**start, **courses, TIME.name: times}
+        inputs = [np.asarray(now[name], dtype=float) for name in self._inputs]
+        outputs = as_function(self._outputs, self._inputs)(*inputs)
+        return np.array([np.broadcast_to(output, times.shape) for output in outputs])
+
+
+@dataclass(frozen=True, eq=False)
+class _Answer:
+    values: Floats
+    slopes: Floats
+
+    def pull_back(self, weights: Floats) -> Floats:
+        return weights @ self.slopes
+
+    def jacobian(self) -> Floats:
+        return self.slopes

@@ -1,0 +1,57 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import semiquant_ext as sq
+from semiquant_ext.registry import SIMULATORS
+from tests import chain
+
+ELSEWHERE = {"k1": 0.8, "k2": 0.4}
+
+
+def two_steps(time, k1, k2, A):
+    return {"A": A * np.exp(-k1 * time), "B": chain.amount_of_b(time, A, k1, k2)}
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    def load(function, readings=None, **options):
+        monkeypatch.setitem(SIMULATORS._classes, "function", sq.function_simulator(function))
+        return sq.load(chain.spline_problem(tmp_path, readings, **options), simulator="function")
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("formula", "same"), [("B", "B"), ("B / (A + dose) + time", None), ("lose", "k2 * B")]
+)
+def test_value_and_gradient_are_the_closed_form_s(load, tmp_path, formula, same):
+    readings = chain.measurements().sample(30, replace=True, random_state=0)
+    problem = load(two_steps, readings, observables=[chain.observable(formula=formula)])
+    observables = [chain.observable(formula=same or formula)]
+    exact = sq.load(chain.spline_problem(tmp_path / "exact", readings, observables=observables))
+    x = chain.free_vector(problem, ELSEWHERE)
+    found = pickle.loads(pickle.dumps(problem.objective))(x, sensi_orders=(0, 1))
+    for ours, expected in zip(found, exact.objective(x, sensi_orders=(0, 1)), strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-6)
+
+
+def test_a_value_that_is_not_finite_scores_infinity(load):
+    problem = load(lambda time: {"B": time * np.nan})
+    assert problem.objective(chain.free_vector(problem, ELSEWHERE)) == np.inf
+
+
+@pytest.mark.parametrize(
+    ("function", "columns", "message"),
+    [
+        (lambda time, K1: {}, {}, "takes 'K1'.*Did you mean 'k1'"),
+        (lambda time: {"A": time}, {}, "no course of B"),
+        (lambda time: time, {}, "no course of B"),
+        (two_steps, {"preequilibrationConditionId": "low"}, "pre-equilibration"),
+    ],
+)
+def test_a_function_that_does_not_suit_the_problem_is_refused(load, function, columns, message):
+    with pytest.raises(sq.InputError, match=message):
+        problem = load(function, chain.measurements(**columns))
+        problem.objective(chain.free_vector(problem, ELSEWHERE))
