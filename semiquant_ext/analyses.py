@@ -66,6 +66,8 @@ def profile(
     ----------
     parameters
         Ids. By default all that are estimated, scales and noise too, but no spline's coefficients.
+    level
+        The confidence level of the intervals.
     threshold
         ``"corrected"`` allows for a noise scale that is estimated from few readings. ``"chi2"``
         does not. They are the same where the noise is known.
@@ -106,6 +108,8 @@ def sample(
     draws
         Of each chain, after the warm-up. By default they go on until R-hat and the effective
         sample size are good, to at most 4000. A larger number extends a folder's chains.
+    chains
+        How many. They begin at different converged starts.
     inner
         ``"drawn"`` samples the inner parameters too. ``"optimum"`` keeps them at their optimum,
         as Dorešić et al. (2024) do, which leaves out the mappings' own uncertainty.

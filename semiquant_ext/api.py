@@ -181,6 +181,8 @@ def fit(
         finishes no simulation for 10 minutes.
     scheduler
         A Dask scheduler's address or a ``distributed.Client``, in place of local processes.
+    progress
+        Whether to show a progress bar.
     """
     problem = _loaded(problem)
     seed = whole_number("seed", seed, 0)
@@ -286,6 +288,10 @@ def simulate(
     ----------
     problem
         A loaded problem, or anything that ``load`` takes. Readings in files may be blank.
+    folder
+        Where to write the copy. No file in it is overwritten.
+    seed
+        Of the noise.
     truth
         A run's folder or result, whose best fit gives the parameters and the mappings. Without it
         the parameters are nominal, and each mapping is a line across its present readings.

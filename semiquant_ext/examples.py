@@ -10,14 +10,14 @@ from pathlib import Path
 from semiquant_ext.errors import InputError, suggest
 
 
-def _folders() -> dict[str, Path]:
+def bundled_folders() -> dict[str, Path]:
     root = Path(str(files("semiquant_ext_examples")))
     return {found.parent.name: found.parent for found in sorted(root.glob("*/problem.yaml"))}
 
 
 def locate(problem: str | PathLike[str]) -> Path:
     """The YAML file of a bundled name. A file of that name wins, and any other path is kept."""
-    path, folders = Path(problem), _folders()
+    path, folders = Path(problem), bundled_folders()
     if not path.is_file() and (name := str(problem).casefold()) in folders:
         return folders[name] / "problem.yaml"
     if not path.exists() and not path.suffix and len(path.parts) == 1:
@@ -37,7 +37,7 @@ def check_free(folder: Path, names: Iterable[str]) -> None:
 
 def write_example(name: str, folder: str | PathLike[str]) -> Path:
     """Copy a bundled problem to a folder, ready to edit. Returns its YAML file."""
-    folders, target = _folders(), Path(folder).expanduser()
+    folders, target = bundled_folders(), Path(folder).expanduser()
     if name.casefold() not in folders:
         raise InputError(f"No bundled problem {name!r}. {suggest(name, folders)}")
     sources = [source for source in folders[name.casefold()].iterdir() if source.is_file()]

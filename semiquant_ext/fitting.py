@@ -26,7 +26,7 @@ _FIRST_FIT = "first_fit"
 
 
 class AllStartsFailed(SemiquantError):
-    """Its ``result`` holds each start's reason."""
+    """No start of a fit succeeded. Its ``result`` holds each start's reason."""
 
     def __init__(self, message: str, result: pypesto.Result) -> None:
         super().__init__(message)

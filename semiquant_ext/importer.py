@@ -137,7 +137,7 @@ class Creator(ObjectiveCreator):
 
 
 class PetabImporter(pypesto.petab.PetabImporter):
-    """Takes the arguments of ``pypesto.petab.PetabImporter``.
+    """Stands in for ``pypesto.petab.PetabImporter``, and takes the same arguments.
 
     Compiled models go to the per-user cache: ``output_folder`` and ``model_name`` have no effect.
     The problem is always checked.

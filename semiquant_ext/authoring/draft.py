@@ -32,9 +32,12 @@ _BOUND_FACTOR = 100.0
 
 @dataclass(frozen=True)
 class Draft:
+    """The problem that ``init`` wrote."""
+
     path: Path
     """The problem's YAML file."""
     guesses: tuple[str, ...]
+    """What was guessed about columns, data types and bounds, for the user to check."""
 
 
 def check_room(files: ProblemFiles, folder: Path) -> None:
@@ -60,6 +63,8 @@ def init(
         An SBML or Antimony file.
     data
         A CSV, TSV or Excel table: long, or with one column for each readout.
+    folder
+        Where to write the problem. No file in it is overwritten.
     data_type
         ``"semiquantitative"``, ``"relative"`` or ``"quantitative"``.
     columns

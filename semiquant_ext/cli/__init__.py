@@ -50,12 +50,12 @@ _COMMANDS = (
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 2 bad input, 1 anything else."""
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="semiquant",
         description="Fit ODE models to readings that an unknown monotone mapping has bent.",
-        epilog="To begin: semiquant fit m1 --starts 20 --out run",
+        epilog="To begin: semiquant fit m1 --starts 20 --out run. "
+        "For a command's options: semiquant COMMAND --help",
     )
     parser.add_argument("--version", action="version", version=version("semiquant_ext"))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -64,7 +64,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=summary, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    options = parser.parse_args(arguments)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit status: 0 done, 2 bad input, 1 anything else."""
+    options = make_parser().parse_args(arguments)
     if arguments is None:
         # The libraries bring half a million objects, which the collector would walk many times
         # while they load and again at exit. That is a sixth of a short command.

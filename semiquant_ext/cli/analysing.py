@@ -16,7 +16,7 @@ def add_run_arguments(parser: ArgumentParser, level: bool = True) -> None:
     parser.add_argument("folder", metavar="RUN", help="a run folder")
     if level:
         parser.add_argument(
-            "--level", type=float, default=0.95, help="of intervals (default: 0.95)"
+            "--level", type=float, default=0.95, help="the intervals' probability (default: 0.95)"
         )
     add_running_arguments(parser)
 

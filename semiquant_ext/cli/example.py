@@ -3,11 +3,11 @@
 from argparse import ArgumentParser, Namespace
 from shlex import quote
 
-from semiquant_ext.examples import write_example
+from semiquant_ext.examples import bundled_folders, write_example
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="t1, m1, m2, m3 or m4")
+    parser.add_argument("name", metavar="NAME", help=f"one of {', '.join(bundled_folders())}")
     parser.add_argument("folder", metavar="DIR", help="where to write it")
 
 

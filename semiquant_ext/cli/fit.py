@@ -19,7 +19,9 @@ from semiquant_ext.cli.running import (
 def add_arguments(parser: ArgumentParser) -> None:
     add_problem_arguments(parser)
     parser.add_argument("--starts", type=int, metavar="N", help="how many starts (default: 100)")
-    parser.add_argument("--seed", type=int, default=0, help="of the start points (default: 0)")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="the seed of the start points (default: 0)"
+    )
     parser.add_argument(
         "--out", metavar="RUN", help="the run folder (default: the problem's name with _run)"
     )
@@ -50,9 +52,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="run every start until a step gains less (default: 1e-6, for the leading starts)",
     )
     parser.add_argument(
-        "--max-iterations", type=int, metavar="N", help="of one optimiser's run (default: 1000)"
+        "--max-iterations",
+        type=int,
+        metavar="N",
+        help="the most iterations of one descent (default: 1000)",
     )
-    parser.add_argument("--segments", type=int, metavar="N", help="for ms: how many (default: 4)")
+    parser.add_argument(
+        "--segments", type=int, metavar="N", help="for ms: the number of segments (default: 4)"
+    )
     parser.add_argument(
         "--knots",
         type=_knots,

@@ -11,7 +11,7 @@ from semiquant_ext.cli.analysing import print_files, print_table
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="RUN", help="the run folder of a hybrid model")
-    parser.add_argument("--seed", type=int, default=0, help="of the search (default: 0)")
+    parser.add_argument("--seed", type=int, default=0, help="the seed of the search (default: 0)")
 
 
 def run(options: Namespace) -> None:

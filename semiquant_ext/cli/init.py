@@ -29,8 +29,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="NAME=FORMULA",
         help="what a readout measures or an input sets, as in 'Total STAT=A+B'. May be repeated",
     )
-    parser.add_argument("--time", metavar="COLUMN", help="the column of times")
-    parser.add_argument("--sheet", help="of a workbook (default: the first with a column of times)")
+    parser.add_argument(
+        "--time", metavar="COLUMN", help="the column of times (default: guessed by its name)"
+    )
+    parser.add_argument(
+        "--sheet", help="a workbook's sheet (default: the first with a column of times)"
+    )
 
 
 def run(options: Namespace) -> None:

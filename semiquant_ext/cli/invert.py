@@ -12,8 +12,16 @@ from semiquant_ext.cli.running import running_options
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_run_arguments(parser)
-    parser.add_argument("readings", nargs="+", type=float, metavar="READING")
-    parser.add_argument("--mapping", metavar="NAME", help="which one, if there are several")
+    parser.add_argument(
+        "readings",
+        nargs="+",
+        type=float,
+        metavar="READING",
+        help="numbers that the instrument gave",
+    )
+    parser.add_argument(
+        "--mapping", metavar="NAME", help="whose readings they are, if there are several mappings"
+    )
 
 
 @within_time()

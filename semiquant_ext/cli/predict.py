@@ -26,7 +26,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the one that new conditions change (default: the first), or the only one to predict",
     )
     parser.add_argument(
-        "--times", nargs="+", type=float, metavar="T", help="(default: 41, up to the last reading)"
+        "--times",
+        nargs="+",
+        type=float,
+        metavar="T",
+        help="when to predict; inf is the steady state (default: 41 times up to the last reading)",
     )
 
 

@@ -13,7 +13,11 @@ from semiquant_ext.cli.running import running_options
 def add_arguments(parser: ArgumentParser) -> None:
     add_run_arguments(parser)
     parser.add_argument(
-        "--parameters", nargs="+", action="extend", metavar="ID", help="(default: all)"
+        "--parameters",
+        nargs="+",
+        action="extend",
+        metavar="ID",
+        help="which to profile (default: all but the splines' coefficients)",
     )
     parser.add_argument(
         "--threshold",
@@ -22,7 +26,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="corrected (default) allows for estimated noise; chi2 does not",
     )
     parser.add_argument(
-        "--max-points", type=int, default=50, metavar="N", help="on each side (default: 50)"
+        "--max-points",
+        type=int,
+        default=50,
+        metavar="N",
+        help="the most points on each side of a profile (default: 50)",
     )
 
 

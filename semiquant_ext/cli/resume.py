@@ -15,7 +15,10 @@ from semiquant_ext.cli.running import (
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="RUN", help="a run folder")
     parser.add_argument(
-        "--starts", type=int, metavar="N", help="how many in all (default: as last asked for)"
+        "--starts",
+        type=int,
+        metavar="N",
+        help="how many starts in all (default: as last asked for)",
     )
     add_running_arguments(parser)
     add_start_timeout(parser)

@@ -7,7 +7,9 @@ from typing import Any
 
 
 def add_running_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--workers", type=int, metavar="W", help="processes (default: all cores)")
+    parser.add_argument(
+        "--workers", type=int, metavar="W", help="how many processes (default: all cores)"
+    )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
     parser.add_argument(
         "--max-time", type=float, metavar="SECONDS", help="end with the work finished by then"

@@ -13,15 +13,21 @@ from semiquant_ext.cli.running import running_options
 def add_arguments(parser: ArgumentParser) -> None:
     add_run_arguments(parser)
     parser.add_argument(
-        "--draws", type=int, metavar="N", help="of each chain (default: until they converge)"
+        "--draws",
+        type=int,
+        metavar="N",
+        help="the length of each chain (default: until they converge, at most 4000)",
     )
-    parser.add_argument("--chains", type=int, default=4, metavar="N", help="(default: 4)")
-    parser.add_argument("--seed", type=int, default=0, help="(default: 0)")
+    parser.add_argument(
+        "--chains", type=int, default=4, metavar="N", help="how many chains (default: 4)"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="the seed of the chains (default: 0)")
     parser.add_argument(
         "--inner",
         default="drawn",
         metavar="HOW",
-        help="drawn (default), or optimum: the paper's way, without the mappings' uncertainty",
+        help="the inner parameters are drawn (default), or kept at their optimum: the paper's way, "
+        "without the mappings' uncertainty",
     )
 
 

@@ -14,7 +14,7 @@ from semiquant_ext.cli.loading import add_problem_name, assignments
 def add_arguments(parser: ArgumentParser) -> None:
     add_problem_name(parser)
     parser.add_argument("folder", metavar="DIR", help="where to write the copy")
-    parser.add_argument("--seed", type=int, default=0, help="of the noise (default: 0)")
+    parser.add_argument("--seed", type=int, default=0, help="the seed of the noise (default: 0)")
     parser.add_argument(
         "--from", dest="truth", metavar="RUN", help="take parameters and mappings from its best fit"
     )

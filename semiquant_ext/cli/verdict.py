@@ -14,9 +14,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="ID",
-        help="(default: those with a mapping, or else all)",
+        help="which to judge (default: those with a mapping, or else all)",
     )
-    parser.add_argument("--seed", type=int, default=0, help="of the bootstrap (default: 0)")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="the seed of the bootstrap (default: 0)"
+    )
 
 
 @within_time()

@@ -14,7 +14,10 @@ from semiquant_ext.mappings.base import Basis
 
 @dataclass(frozen=True, eq=False)
 class FittedMapping:
-    """It keeps its range of outputs, and continues as a straight line beyond it."""
+    """An estimated mapping. Call it with model outputs to get their expected readings.
+
+    It keeps its range of outputs, from ``low`` to ``high``, and is a straight line beyond it.
+    """
 
     basis: Basis
     coefficients: Floats

@@ -13,7 +13,7 @@ from semiquant_ext.options import real_number
 
 @dataclass(frozen=True)
 class Ordinal(Mapping):
-    """``precision * output``, where the precision is 1 / the noise scale.
+    """The mapping of ranks: ``precision * output``, where the precision is 1 / the noise scale.
 
     Categories may separate perfectly, and the noise scale would then fall to 0. ``noise_floor`` is
     its least value, in standard deviations of the output.

@@ -14,7 +14,7 @@ SMALLEST_POSITIVE = 1e-300
 
 
 class Form(NamedTuple):
-    """What a curve takes, as in ``Basis``."""
+    """What a ``Parametric`` curve takes. The fields are those of ``Basis``."""
 
     shapes: tuple[Shape, ...] = ()
     stretched: bool = False
@@ -23,7 +23,7 @@ class Form(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Parametric(Mapping):
-    """Offset and scale are inner parameters.
+    """``offset + scale * curve(output)``, where offset and scale are inner parameters.
 
     A setting of the curve's shape is a number if it is known, an id of the parameter table, or
     None to estimate it as an outer parameter.
@@ -49,10 +49,12 @@ class Parametric(Mapping):
                 object.__setattr__(self, name, number_or_text(name, value, least))
 
     def form(self) -> Form:
+        """The curve's shapes, and whether its input is stretched. By default there are none."""
         return Form()
 
     @abstractmethod
-    def curve(self, inputs: Floats, *shapes: float) -> Floats: ...
+    def curve(self, inputs: Floats, *shapes: float) -> Floats:
+        """The rising curve, at each input."""
 
     @abstractmethod
     def slopes(self, inputs: Floats, *shapes: float) -> list[Any]:

@@ -85,7 +85,7 @@ class Noise(ABC):
 
     @abstractmethod
     def score(self, readings: Floats, mean: Floats, parameters: Parameters) -> list[Floats]:
-        """The derivatives of the value."""
+        """The derivatives of the value: by the prediction, and then by each noise parameter."""
 
     @abstractmethod
     def information_root(

@@ -12,6 +12,8 @@ from semiquant_ext.noise.symmetric import Symmetric
 
 @dataclass(frozen=True)
 class Laplace(Symmetric):
+    """Noise whose mean absolute error is the ``noiseFormula``. The settings are ``Normal``'s."""
+
     @property
     def power(self) -> int:
         return 1

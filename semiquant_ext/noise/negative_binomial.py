@@ -23,7 +23,10 @@ _LEAST_VARIANCE = 1e-4
 
 @dataclass(frozen=True)
 class NegativeBinomial(Noise):
-    """``location`` says whether the prediction is the counts' ``"mean"`` or their ``"median"``."""
+    """Counts, with a variance of ``mean + d * mean^2``, where d is the ``noiseFormula``.
+
+    ``location`` says whether the prediction is the counts' ``"mean"`` or their ``"median"``.
+    """
 
     location: str = "mean"
 

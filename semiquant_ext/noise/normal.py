@@ -15,6 +15,17 @@ _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 @dataclass(frozen=True)
 class Normal(Symmetric):
+    """Gaussian noise, whose standard deviation is the table's ``noiseFormula``.
+
+    Parameters
+    ----------
+    transformation
+        ``"lin"``, ``"log"`` or ``"log10"``, in place of the table's ``observableTransformation``.
+    location
+        Whether the prediction is the ``"median"`` of the readings, as in PEtab, or their
+        ``"mean"``. The two differ on a log scale only.
+    """
+
     @property
     def power(self) -> int:
         return 2

@@ -21,7 +21,11 @@ def _of_dof(dof: Floats, function: Callable[[Floats], Floats]) -> Floats:
 
 @dataclass(frozen=True)
 class StudentT(Symmetric):
-    """``dof``, the degrees of freedom, is a number or a formula. Fewer give heavier tails."""
+    """Noise with heavy tails, for readings with outliers. Its scale is the ``noiseFormula``.
+
+    ``dof``, the degrees of freedom, is a number or a formula. Fewer give heavier tails. The other
+    settings are ``Normal``'s.
+    """
 
     dof: float | str = 4.0
 

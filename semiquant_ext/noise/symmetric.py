@@ -13,15 +13,7 @@ from semiquant_ext.options import choice
 
 @dataclass(frozen=True, kw_only=True)
 class Symmetric(Noise):
-    """
-    Parameters
-    ----------
-    transformation
-        ``"lin"``, ``"log"`` or ``"log10"``, in place of the table's ``observableTransformation``.
-    location
-        Whether the prediction is the ``"median"`` of the readings, as in PEtab, or their
-        ``"mean"``. The two differ on a log scale only.
-    """
+    """``Normal`` describes the two settings."""
 
     transformation: str | None = None
     location: str = "median"

@@ -17,6 +17,8 @@ _FLAT = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
+    """A point in the user's terms. Arrays have an entry for each row of the measurement table."""
+
     value: float
     """The objective: ``nll`` plus priors, smoothing penalties and hinge costs."""
     nll: float
@@ -24,18 +26,23 @@ class Explanation:
     parameters: dict[str, float]
     """The outer parameters, fixed ones too, on linear scale."""
     inner_parameters: dict[str, float]
+    """Scales, offsets, noise scales and mappings' coefficients, at their optimum."""
     signal: Floats
-    """The observable formula's value after any transforms, in the order of the user's table."""
+    """The observable formula's value after any transforms."""
     mean: Floats
     """The expected reading: the signal, after any mapping. For ordinal rows, the mean rank."""
     sigma: Floats
+    """The noise scale."""
     residuals: Floats
     """Prediction less reading, in noise scales."""
     log_likelihoods: Floats
+    """Of each reading."""
     categories: Floats
     """The category in which each ordinal row's prediction lies; NaN for other rows."""
     mappings: dict[str, FittedMapping]
+    """By label: the observable's id, with any gel in brackets, or the shared name."""
     constraints: tuple[Verdict, ...]
+    """Each qualitative ``constraint``, whether it ``holds``, its ``margin`` and its ``cost``."""
     notes: tuple[str, ...]
     """What a user should know before trusting this fit."""
 

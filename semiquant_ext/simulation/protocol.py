@@ -12,7 +12,10 @@ Derivatives = Literal["none", "forward", "adjoint"]
 
 @dataclass(frozen=True)
 class Accuracy:
-    """Integration tolerances, and the most steps that one experiment may take."""
+    """Integration tolerances, and the most steps that one period of an experiment may take.
+
+    ``rtol`` and ``atol`` are for the states, and the next two for their derivatives.
+    """
 
     rtol: float = 1e-8
     atol: float = 1e-16
@@ -68,8 +71,9 @@ class Simulation(Protocol):
 
 
 class Simulator(Protocol):
-    """Built as ``cls(study, outputs, **settings)``, where outputs are formulas of model ids.
+    """What computes a model's outputs.
 
+    It is built as ``cls(study, outputs, **settings)``, where outputs are formulas of model ids.
     It must pickle, and its answers may depend on nothing but the arguments of ``simulate``.
     """
 

@@ -33,7 +33,7 @@ class Series:
 
 
 class Slopes(NamedTuple):
-    """A Jacobian that is never written out, since it would have rows times rows entries."""
+    """A transform's derivatives. Written out, they would have rows times rows entries."""
 
     own: Floats
     """By the row's own value."""
@@ -60,7 +60,10 @@ class Slopes(NamedTuple):
 
 
 class Transform(ABC):
-    """Subclasses are frozen dataclasses whose fields JSON can hold."""
+    """What was done to each series of readings, to be done to the model's outputs too.
+
+    Subclasses are frozen dataclasses whose fields JSON can hold.
+    """
 
     looks_ahead: ClassVar[bool] = True
     """Whether a row depends on later ones, so that a series cannot be cut short."""
@@ -68,7 +71,12 @@ class Transform(ABC):
     @abstractmethod
     def apply(
         self, values: Floats, series: Series, resolution: Resolution
-    ) -> tuple[Floats, Slopes]: ...
+    ) -> tuple[Floats, Slopes]:
+        """The new values of all series end to end, and their derivatives by the old ones.
+
+        ``series`` gives each row its series' ``sum``, ``first`` and ``highest`` row, and
+        ``resolution`` says which values are no more than integration error.
+        """
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,11 @@ _BAND_POINTS = 51
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Posterior(Analysis):
-    """``table`` has a row for each parameter, ``draws`` one for each draw, on linear scale."""
+    """What ``sample`` found, on linear scale.
+
+    ``table`` has a row for each parameter, ``draws`` one for each draw, and ``bands`` one for each
+    point of each mapping. Unless the chains have ``converged``, the ``notes`` say why not.
+    """
 
     NAME: ClassVar = "posterior"
     FILES: ClassVar = {"table": "posterior.tsv", "draws": "draws.tsv", "bands": "mapping_bands.tsv"}

@@ -36,7 +36,7 @@ Members = Callable[[], Iterable[tuple[Floats, dict[str, FittedMapping]]]]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Prediction(Analysis):
-    """``table`` has a row for each experiment, quantity and time."""
+    """What ``predict`` found. ``table`` has a row for each experiment, quantity and time."""
 
     NAME: ClassVar = "prediction"
     FILES: ClassVar = {"table": "predictions.tsv"}

@@ -37,7 +37,7 @@ _COLUMNS = (
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Profiles(Analysis):
-    """``table`` has a row for each parameter, and ``curves`` one for each point."""
+    """What ``profile`` found. ``table`` has a row for each parameter, and ``curves`` each point."""
 
     NAME: ClassVar = "profiles"
     FILES: ClassVar = {"table": "profiles.tsv", "curves": "profile_curves.tsv"}

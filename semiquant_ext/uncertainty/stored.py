@@ -15,7 +15,10 @@ KINDS: tuple[type[Analysis], ...] = (Profiles, Posterior, Prediction, Verdicts)
 
 @dataclass(frozen=True, eq=False)
 class Analyses:
-    """Each is None unless it was made for the run's present best fit."""
+    """A run folder's ``profiles``, ``posterior``, ``prediction`` and ``verdicts``.
+
+    Each is None unless it was made for the run's present best fit.
+    """
 
     profiles: Profiles | None = None
     posterior: Posterior | None = None

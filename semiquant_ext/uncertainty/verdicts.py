@@ -53,7 +53,7 @@ _COLUMNS = (
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Verdicts(Analysis):
-    """``table`` has a row for each mapping, and ``candidates`` one for each refit."""
+    """What ``verdict`` found. ``table`` has a row for each mapping, ``candidates`` each refit."""
 
     NAME: ClassVar = "verdicts"
     FILES: ClassVar = {"table": "verdicts.tsv", "candidates": "verdict_candidates.tsv"}
