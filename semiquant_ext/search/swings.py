@@ -91,8 +91,10 @@ def turning_times(time: Floats, readings: Floats, span: float) -> Floats:
         return times[np.sort(np.concatenate(found))]
 
     # The largest of n normal numbers is about the root of 2 ln n.
-    clear = turns(_CLEAR * np.sqrt(2 * np.log(len(times))))
-    return turns(_LEAST_SIGNIFICANCE) if len(clear) >= _FEWEST_TURNS else times[:0]
+    clear = _CLEAR * np.sqrt(2 * np.log(len(times)))
+    if len(turns(clear)) < _FEWEST_TURNS:
+        return times[:0]
+    return turns(min(clear, _LEAST_SIGNIFICANCE))
 
 
 def _means(time: Floats, readings: Floats) -> tuple[Floats, Floats]:
