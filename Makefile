@@ -7,7 +7,7 @@ READY := $(VENV)/.installed
 SUITE ?= ../shared/data/petab_test_suite
 COLLECTION ?= ../shared/data/collection
 
-.PHONY: install demo test lint conformance bench timings studies
+.PHONY: install demo test lint docs conformance bench timings studies
 
 install: $(READY)
 
@@ -28,6 +28,15 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.docs
+	rm -rf build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/site
+	@echo "Open build/site/index.html"
+
+$(VENV)/.docs: $(READY)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[docs]"
+	touch $@
 
 conformance: $(READY)
 	$(BIN)/python -m benchmark_problems.conformance --suite "$(SUITE)" --collection "$(COLLECTION)" $(ARGS)
