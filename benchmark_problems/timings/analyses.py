@@ -125,8 +125,8 @@ def _beside_pypesto(shop: Workshop) -> Iterator[Row]:
     yield known.row("one profile", PYTHON, profile, theirs)
     yield known.row("one profile", HOOK, hook, theirs)
     yield known.row("an effective draw", PYTHON, sample, sample_in_pypesto, capped=False)
-    hook, theirs = (partial(metropolis, load, 100) for load in (shop.hook, shop.stock))
-    yield known.row("100 steps of adaptive Metropolis", HOOK, hook, theirs)
+    on_ours, on_theirs = (partial(metropolis, load, 100) for load in (shop.hook, shop.stock))
+    yield known.row("100 steps of adaptive Metropolis", HOOK, on_ours, on_theirs)
 
 
 def _effective(draws: Floats) -> Done:

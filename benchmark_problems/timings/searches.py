@@ -62,8 +62,8 @@ def rows(shop: Workshop) -> Iterator[Row]:
     def fit(name: str, count: int, steps: int, source: Source) -> Job:
         problem = shop.load(source)
         starts = shop.points(source, problem, AWAY)[:count]
-        options = ALONE | {"startpoints": starts, "optimizer": name, "max_iterations": steps}
-        return lambda: _reached(sq.fit(problem, **options))
+        run = partial(sq.fit, problem, startpoints=starts, optimizer=name, max_iterations=steps)
+        return lambda: _reached(run(**ALONE))
 
     def minimize(load: Loader, like: Callable, count: int, steps: int, source: Source) -> Job:
         problem = load(source)
@@ -101,8 +101,9 @@ def _long_runs(shop: Workshop) -> Iterator[Row]:
 
     def fit(count: int) -> Job:
         problem = shop.load(CHEAP)
-        options = ALONE | {"startpoints": shop.points(CHEAP, problem)[:count], "max_iterations": 1}
-        return lambda: sq.fit(problem, out=shop.folder(), **options)
+        starts = shop.points(CHEAP, problem)[:count]
+        run = partial(sq.fit, problem, startpoints=starts, max_iterations=1)
+        return lambda: run(out=shop.folder(), **ALONE)
 
     def minimize(load: Loader, count: int) -> Job:
         problem = load(CHEAP)

@@ -43,7 +43,9 @@ def rows(shop: Workshop) -> Iterator[Row]:
         return lambda: semiquant("fit", shop.case(design).yaml, *options, "--out", shop.folder())
 
     def formulas(design: Design) -> Job:
-        return partial(sq.formulas, sq.fit(loaded("default", NARROW, design), 1, **ALONE))
+        job = partial(sq.formulas, sq.fit(loaded("default", NARROW, design), 1, **ALONE))
+        job()  # or only the small input would pay for what the first call loads
+        return job
 
     widths = {weights(width): width for width in (NARROW, WIDE)}
     few_rows = Design(40, "normal", hybrid=True)
