@@ -97,6 +97,12 @@ class _Reader:
             self.faults.add(
                 "--column", f"no readout or input is named {quote(name)}. {remedy(name, self.open)}"
             )
+        for name in filter(self._meant, self.open):
+            self.faults.add(
+                "--column",
+                f"{quote(name)} is no readout, and what it would set is computed by the model or "
+                "set by another column. Give it another id, or leave the option out.",
+            )
         if blank := int(rows["reading"].isna().sum()):
             self.guesses.append(f"Left out {blank} cell(s) with no reading.")
         rows = rows.dropna(subset="reading")
@@ -120,7 +126,7 @@ class _Reader:
 
     def _find(self, kinds: tuple[str, ...]) -> str | None:
         """The first column with one of these names. The model's ids come first."""
-        free = [n for n in self.open if n not in self.model.ids and n not in self.meanings]
+        free = [n for n in self.open if n not in self.model.ids and not self._meant(n)]
         by_name = {fold(_UNIT.sub("", name)): name for name in reversed(free)}
         return next((by_name[kind] for kind in kinds if kind in by_name), None)
 
@@ -154,7 +160,7 @@ class _Reader:
         errors = {}  # by the name of their readout
         for name in self.open:
             plain = _UNIT.sub("", _COPY.sub("", name))
-            if self._id(plain) is None and name not in self.meanings:
+            if self._id(plain) is None and not self._meant(name):
                 if self._initial(plain):
                     continue
                 if found := _ERROR_OF.fullmatch(plain):
@@ -198,15 +204,21 @@ class _Reader:
         """The column of each id that the conditions set."""
         inputs: dict[str, str] = {}
         for name in list(self.open):
-            plain = _UNIT.sub("", self.meanings.get(name, name))
+            meant = self._meant(name) or name
+            plain = _UNIT.sub("", self.meanings.get(meant, name))
             target = self._id(plain) or self._initial(plain)
             if target in self.model.settable and target and target not in inputs:
                 inputs[target] = name
                 self.open.remove(name)
-                self.explained.add(name)
+                self.explained.add(meant)
                 what = "the initial value of " if target in self.model.outputs else ""
                 self.guesses.append(f"The column {quote(name)} sets {what}{target}.")
         return inputs
+
+    def _meant(self, name: str) -> str | None:
+        """The spelling of this name that the user gave a meaning, unless a fuller one is an id."""
+        known = (s for s in _spellings(name) if s in self.meanings or self._id(s))
+        return found if (found := next(known, None)) in self.meanings else None
 
     def _id(self, name: str) -> str | None:
         name = re.sub(r"^\[(.*)\]$", r"\1", name)
@@ -219,7 +231,7 @@ class _Reader:
     def _formula(self, name: str) -> str | None:
         """What a readout's name means in the model, with any unit and replicate number left off."""
         plain = _UNIT.sub("", _COPY.sub("", name))
-        for spelling in (name, _COPY.sub("", name), plain, _REPLICATE.sub("", plain)):
+        for spelling in _spellings(name):
             if spelling in self.meanings:
                 return self._given_formula(spelling)
             if found := self._id(spelling):
@@ -261,6 +273,12 @@ class _Reader:
             ),
         )
         return numbers
+
+
+def _spellings(name: str) -> tuple[str, ...]:
+    """A name, and the same less its copy mark, then its unit, and then its replicate number."""
+    plain = _UNIT.sub("", _COPY.sub("", name))
+    return name, _COPY.sub("", name), plain, _REPLICATE.sub("", plain)
 
 
 def _labels(formulas: Mapping[str, str | None]) -> dict[str, str]:

@@ -241,3 +241,15 @@ def test_readings_arrive_exactly(tmp_path_factory, values, separator):
     written = draft(tmp_path_factory.mktemp("draft"), as_text(rows, separator))
     table = pd.read_csv(written.path.parent / "measurements.tsv", sep="\t", dtype=str)
     assert list(map(float, table["measurement"])) == values
+
+
+@pytest.mark.parametrize("given_name", ["added", "added (nM)"])
+@pytest.mark.parametrize("rows", [WIDE, LONG], ids=["wide", "long"])
+def test_an_input_is_named_with_or_without_its_unit(tmp_path, rows, given_name):
+    data = as_text(rows).replace("dose", "added (nM)")
+    assert readings(draft(tmp_path, data, columns={given_name: "dose"})) == READINGS
+
+
+def test_a_column_that_cannot_do_as_it_is_told_is_refused(tmp_path):
+    with pytest.raises(sq.InputError, match="'added' is no readout"):
+        draft(tmp_path, "time,dose,added,B\n1,1,2,0.5", columns={"added": "dose"})
