@@ -247,7 +247,8 @@ def test_readings_arrive_exactly(tmp_path_factory, values, separator):
 @pytest.mark.parametrize("rows", [WIDE, LONG], ids=["wide", "long"])
 def test_an_input_is_named_with_or_without_its_unit(tmp_path, rows, given_name):
     data = as_text(rows).replace("dose", "added (nM)")
-    assert readings(draft(tmp_path, data, columns={given_name: "dose"})) == READINGS
+    written = draft(tmp_path, data, data_type="quantitative", columns={given_name: "dose"})
+    assert readings(written) == READINGS
 
 
 def test_a_column_that_cannot_do_as_it_is_told_is_refused(tmp_path):
