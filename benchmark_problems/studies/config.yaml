@@ -36,12 +36,12 @@ sizes:
     efficiency:
       m1: {hierarchical: 75, joint: 75, powell: 20, barrier: 20, pypesto: 20, default: 25}
       m2: {hierarchical: 25, joint: 25, powell: 10, barrier: 25, pypesto: 10, default: 25}
-      m3: {hierarchical: 10, joint: 10, powell: 3, barrier: 10, pypesto: 5, default: 25}
+      m3: {hierarchical: 10, joint: 10, powell: 1, barrier: 5, pypesto: 5, default: 20}
       m4: {hierarchical: 6, joint: 6, powell: 1, barrier: 2, pypesto: 2, default: 15}
     inference:
       m1: {data_sets: 6, starts: 6, subsets: 1}
       m2: {data_sets: 10, starts: 5}
-      m3: {data_sets: 2, starts: 8}
+      m3: {data_sets: 1, starts: 8}
       m4: {data_sets: 3, starts: 8, subsets: 1, unknown: [2, 5, 8]}
     glycolysis:
       single_starts: 6
@@ -52,7 +52,7 @@ sizes:
     stat5: {scenario_1: 8, scenario_2: 8, scenario_3: 5, scenario_4: 6, scenario_4_no_penalty: 6}
     readings:
       boehm: {starts: 10, verdict: true}
-      elowitz: {starts: 15, verdict: true}
+      elowitz: {starts: 10, verdict: true}
       fiedler: {starts: 0, verdict: true}
       raia: {starts: 0}
 

@@ -96,6 +96,20 @@ def test_the_jobs_hold_every_start_that_a_size_asks_for(size):
     assert planned == {(name, m): n for name, counts in asked for m, n in counts.items()}
 
 
+def test_no_batch_of_the_papers_training_is_lost_or_repeated():
+    jobs = make_plan(*read_settings(DEFAULT_FILE, "paper"), None, ["glycolysis"]).jobs
+    batches = [batch for job in jobs["glycolysis"].values() for batch in job["options"]["batches"]]
+    starts = {(b["arm"], b["seed"]): b["starts"] for b in batches if b["part"] == "grid"}
+    assert sum(starts.values()) == 20 * 10_000
+
+
+def test_choosing_studies_leaves_the_generated_data_as_they_are():
+    chosen, own = read_settings(DEFAULT_FILE, "small")
+    one = make_plan(chosen, own, None, ["bands"])
+    assert list(one.jobs) == ["bands"]
+    assert one.generated == make_plan(chosen, own, None).generated
+
+
 @given(data_sets=st.integers(1, 4), most=st.none() | st.integers(1, 4))
 def test_data_sets_take_turns_at_the_sets_of_unknown_mappings(data_sets, most):
     cases = list(subsets("m1", Inference(data_sets=data_sets, starts=1, subsets=most)))

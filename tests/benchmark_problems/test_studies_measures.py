@@ -1,5 +1,7 @@
 """What the studies measure, against answers that are known otherwise."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +16,7 @@ from benchmark_problems.studies.showing import efficiency as shown_efficiency
 from benchmark_problems.studies.showing import fret as shown_fret
 from benchmark_problems.studies.showing import inference as shown_inference
 from benchmark_problems.studies.showing import readings as shown_readings
+from benchmark_problems.studies.showing.writing import by_arm
 from benchmark_problems.studies.sources import Source
 from benchmark_problems.truth import read_truth
 
@@ -95,6 +98,17 @@ def test_a_band_is_judged_only_where_the_true_mapping_made_readings():
     record |= {"true_readings": [1, 3, 1], "r_hat": 1, "effective_draws": 1}
     (row,) = shown_bands.show([record]).tables["coverage"].to_dict("records")
     assert (row["Truth inside"], row["Its shape inside"]) == ("1 of 2", "3 of 3")
+
+
+def test_an_arms_best_start_is_chosen_over_all_batches_and_without_the_truth():
+    def batch(objectives, errors):
+        table = {"objective": objectives, "test_nmae": errors}
+        return {"arm": "a", "objective": objectives[0], "table": table}
+
+    batches = [batch([2.0, math.inf], [0.01, None]), batch([1.0, 3.0], [0.5, 0.2])]
+    arm = by_arm(batches)["a"]
+    assert arm.best is batches[1]
+    assert arm.starts["test_nmae"][:3].tolist() == [0.5, 0.01, 0.2]
 
 
 def test_readings_finds_the_one_bent_instrument(tmp_path):

@@ -37,7 +37,9 @@ def show(records: list[Record]) -> w.Page:
     w.legend_below(figure)
     tables = {name.replace(" ", "_"): pd.DataFrame(table) for name, table in rows.items()}
     misses = problems["missed"].agg(**{"Fits": "size", "Worse than the truth": "sum"})
-    return w.Page("Parameter errors", figure, tables | {"misses": misses.reset_index()})
+    return w.Page(
+        "Parameter errors", figure, tables | {"misses": misses.reset_index(names="Problem")}
+    )
 
 
 def _draw(ax: Axes, table: pd.DataFrame) -> None:

@@ -25,8 +25,8 @@ def show(records: list[Record]) -> w.Page:
                 "Scenario": words,
                 "Readings": best["origin"],
                 "Starts": len(arm.starts),
-                "Negative log-likelihood of the best": f"{arm.starts['nll'].iloc[0]:.2f}",
-                "Median": f"{arm.starts['nll'].median():.2f}",
+                "Negative log-likelihood of the best": arm.starts["nll"].iloc[0],
+                "Median": arm.starts["nll"].median(),
                 "CPU s a start": arm.starts["cpu_seconds"].mean(),
                 "Formula": best.get("formula"),
             }
