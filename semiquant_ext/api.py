@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 import pypesto
 from numpy.typing import ArrayLike
@@ -103,7 +104,7 @@ def load(
     simulator
         A registered simulator's name, or its settings with a ``type``. Overrides the files.
     """
-    mentioned = repr((mappings, noise))
+    mentioned = repr((mappings, noise, simulator))
     if isinstance(problem, Study) and networks is training is None:
         study = problem
     else:
@@ -268,7 +269,11 @@ def check_gradient(problem: Any, x: ArrayLike | None = None) -> pd.DataFrame:
     moved just inside it.
     """
     problem = _loaded(problem)
-    x = checked_starts(problem, point_near(problem, {}) if x is None else x)[0]
+    study, generator = problem.objective.evaluator.layout.study, np.random.default_rng(0)
+    # A network's nominal output is zero, where a term that keeps species positive has a kink.
+    weights = [study.parameters[slot] for slot in study.weight_slots]
+    moved = {weight.id: weight.nominal or generator.normal(0, 0.01) for weight in weights}
+    x = checked_starts(problem, point_near(problem, moved) if x is None else x)[0]
     return gradient_frame(problem, x[problem.x_free_indices])
 
 

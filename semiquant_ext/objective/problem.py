@@ -14,7 +14,7 @@ from semiquant_ext.objective.starts import Startpoints
 from semiquant_ext.options import flag
 from semiquant_ext.registry import SIMULATORS
 from semiquant_ext.simulation.protocol import Accuracy
-from semiquant_ext.tables.layout import Layout
+from semiquant_ext.tables.layout import Layout, reaching
 
 INNER_SOLVERS = ("auto", "barrier")
 SENSITIVITIES = ("auto", "forward", "adjoint")
@@ -43,13 +43,18 @@ def build_objective(
             raise InputError(f"Unknown {name} {value!r}. {suggest(str(value), valid)}")
     if not isinstance(accuracy, Accuracy | None):
         raise InputError(f"accuracy is {accuracy!r}. Give one such as Accuracy(rtol=1e-8).")
+    simulator_class, settings = SIMULATORS.resolve(layout.settings.simulator, "simulator")
+    if layout.study.hybrid and not hasattr(simulator_class, "parameter_ids"):
+        name = layout.settings.simulator["type"]
+        raise InputError(f"The simulator {name} cannot take networks. Leave it out, or name jax.")
+    simulator = simulator_class(layout.study, layout.outputs, **settings)
+    if layout.study.hybrid:
+        layout = reaching(layout, simulator.parameter_ids())
     wanted = marked_slots(layout) if hierarchical else []
     plan = plan_inner(layout, wanted, use_barrier=inner_solver == "barrier")
     _refuse_undirected(layout, plan)
     if inner_solver == "barrier":
         _refuse_beyond_barrier(layout, plan)
-    simulator_class, settings = SIMULATORS.resolve(layout.settings.simulator, "simulator")
-    simulator = simulator_class(layout.study, layout.outputs, **settings)
     default = _HYBRID_ACCURACY if layout.study.hybrid else Accuracy()
     evaluator = Evaluator(layout, simulator, plan, None, accuracy or default, sensitivities)
     options = {"hierarchical": hierarchical, "inner_solver": inner_solver}

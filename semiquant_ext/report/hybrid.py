@@ -93,14 +93,13 @@ class HybridReport:
     def sections(self) -> list[Section]:
         fit = self.fit
         truth = " The dashed line is the truth." if fit.scorer else ""
+        # Where not all panels are shown, each term has its first few.
+        labels = dict.fromkeys(["time", *(name for own in fit.arguments.values() for name in own)])
         terms = [
-            Panel(
-                f"{site.target} against {name}", partial(plots.learned_term, fit, site.target, name)
-            )
-            for name in dict.fromkeys(["time", *(i for n in fit.hybrid.networks for i in n.inputs)])
-            for network in fit.hybrid.networks
-            for site in network.sites
-            if name == "time" or name in network.inputs
+            Panel(f"{term} against {name}", partial(plots.learned_term, fit, term, name))
+            for name in labels
+            for term, own in fit.arguments.items()
+            if name == "time" or name in own
         ]
         sections = [
             Section(

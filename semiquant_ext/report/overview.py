@@ -105,7 +105,7 @@ def overview_text(problem: Problem) -> str:
 def _network_lines(problem: Problem) -> list[str]:
     if (hybrid := hybrid_of(problem)) is None:
         return []
-    held = held_out(problem.objective.evaluator.layout, hybrid.training)
+    held = held_out(problem.objective.evaluator)
     lines = [
         f"Network {network.name}: from {', '.join(network.inputs)} to "
         + ", ".join(f"{site.target} ({site.place})" for site in network.sites)

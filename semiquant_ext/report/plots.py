@@ -239,7 +239,7 @@ def learned_term(
     """A network's term against time or one of its inputs, along the best starts' courses."""
     networks = {site.target: network for network in fit.hybrid.networks for site in network.sites}
     term, network = pick(networks, term, "term")
-    columns = {label: f"input {label}" for label in network.inputs} | {"time": "time"}
+    columns = {label: f"input {label}" for label in fit.arguments[term]} | {"time": "time"}
     _, column = pick(columns, against, "input")
     ax = _axes(ax, f"{network.name}: {term}", against, "term")
     for (start, _), course in fit.terms.groupby(["start", "experimentId"], sort=False):

@@ -10,7 +10,6 @@ import numpy as np
 import sympy
 
 from semiquant_ext.arrays import Floats
-from semiquant_ext.errors import InputError
 from semiquant_ext.simulation.cutting import obstacle
 from semiquant_ext.simulation.model import Model, load
 from semiquant_ext.simulation.periods import Recipe
@@ -35,10 +34,6 @@ class AmiciSimulator:
     """Cheap to make, copy and pickle: the compiled model is loaded at the first use."""
 
     def __init__(self, study: Study, outputs: Sequence[sympy.Expr]) -> None:
-        if study.hybrid:
-            raise InputError(
-                "AMICI cannot simulate networks. Leave the simulator out, or name jax."
-            )
         self._recipe = Recipe.of(study, outputs)
         self._experiments, self._parameters = study.experiments, study.parameters
         self._pilot = Pilot(study)

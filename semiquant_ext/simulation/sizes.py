@@ -55,7 +55,7 @@ class Pilot:
 
     def __init__(self, study: Study) -> None:
         rows = study.measurements
-        self._parameters = np.array([_middle(parameter) for parameter in study.parameters])
+        self._parameters = np.array([parameter.middle for parameter in study.parameters])
         starts = np.array([_first_start(experiment) for experiment in study.experiments])
         spans = rows.time - starts[rows.experiment]
         self._duration = float(spans[np.isfinite(spans)].max(initial=1.0))
@@ -114,11 +114,3 @@ def _spread(values: Floats | Ints, most: int) -> np.ndarray:
 
 def _positive(parameter: Parameter) -> bool:
     return parameter.scale != "lin" or parameter.lower > 0
-
-
-def _middle(parameter: Parameter) -> float:
-    """In orders of magnitude. A range that reaches zero is taken to span four."""
-    lower, upper = parameter.lower, parameter.upper
-    if parameter.estimate and math.isfinite(upper - lower):
-        return math.sqrt(lower * upper) if lower > 0 else (upper or lower) / 100
-    return parameter.nominal if math.isfinite(parameter.nominal) else 1.0

@@ -1,6 +1,5 @@
 """Resolves the ids of a study, once, into index arrays over one vector, the workspace."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
@@ -78,8 +77,16 @@ def lay_out(study: Study, settings: Settings, like: Layout | None = None) -> Lay
     return _Builder(study, settings, like).layout()
 
 
+def reaching(layout: Layout, ids: set[str]) -> Layout:
+    """Where the simulation depends on these ids alone. Parameters that have no use are fixed."""
+    return _Builder(layout.study, layout.settings, None, ids).layout()
+
+
 class _Builder:
-    def __init__(self, study: Study, settings: Settings, like: Layout | None) -> None:
+    def __init__(
+        self, study: Study, settings: Settings, like: Layout | None, reached: set[str] | None = None
+    ) -> None:
+        self.reached = reached
         self.study, self.settings, self.like, self.rows = study, settings, like, study.measurements
         self.formulas = like.formulas if like else SplitFormulas(study)
         self.slots = Slots(like.parameters if like else study.parameters)
@@ -97,7 +104,7 @@ class _Builder:
         self.spare = {
             slot: 1.0 if np.isnan(p.nominal) else p.nominal
             for slot, p in enumerate(study.parameters)
-            if (p.role and not p.prior) or (study.hybrid and p.estimate)
+            if p.role and not p.prior
         }
         """Table parameters that a mapping or a network may leave no use for, and their values."""
 
@@ -135,12 +142,11 @@ class _Builder:
             chains=(*chains, standardising_chain(ordinal)) if ordinal else tuple(chains),
         )
         constraints = Constraints(builder.points(), members) if members else None
-        simulated_ids = self.formulas.simulated_ids
-        simulated = np.array([p.id in simulated_ids for p in slots.parameters], bool)
-        if self.settings.simulator.get("formulas") is not None:
-            simulated[study.weight_slots] = False
-            named = re.findall(r"\w+", str(self.settings.simulator["formulas"]))
-            simulated |= [p.id in named for p in slots.parameters]
+        if self.reached is not None:
+            self.formulas.simulated_ids = self.reached
+            guesses = {slot: p.guess for slot, p in enumerate(study.parameters) if p.estimate}
+            self.spare = guesses | self.spare
+        simulated = np.array([p.id in self.formulas.simulated_ids for p in slots.parameters], bool)
         if self.like is None:
             self._fix_spare(likelihood, constraints, simulated)
         table = slots.parameters[: len(study.parameters)]

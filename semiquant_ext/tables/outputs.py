@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import sympy
 
 from semiquant_ext.row_formulas import argument
-from semiquant_ext.tables.hybrid.networks import DERIVATIVE, RATE, VALUE
+from semiquant_ext.tables.hybrid.networks import VALUE
 from semiquant_ext.tables.study import Observable, Study
 
 MEAN = sympy.Symbol("expected reading", real=True)
@@ -28,7 +28,7 @@ class Template(NamedTuple):
 class SplitFormulas:
     def __init__(self, study: Study) -> None:
         changes = [period.changes for e in study.experiments for period in e.periods]
-        used = _ids_in_model(study) | {
+        used = _ids_in_equations(study.files.sbml) | {
             symbol.name for change in changes for v in change.values() for symbol in v.free_symbols
         }
         self._table_ids = {parameter.id for parameter in study.parameters} - study.condition_targets
@@ -109,20 +109,7 @@ def _in_terms_of_mean(noise: sympy.Expr, observable: sympy.Expr) -> sympy.Expr:
     return plain if solved.free_symbols & observable.free_symbols else solved
 
 
-def _ids_in_model(study: Study) -> set[str]:
-    root = ElementTree.fromstring(study.files.sbml)
-    if (hybrid := study.hybrid) is None:
-        return _ids_in_equations(root)
-    # What only a replaced formula uses has no effect.
-    replaced = hybrid.targets(RATE, DERIVATIVE, VALUE)
-    for element in root.iter():
-        is_reaction = element.tag.endswith("}reaction")
-        if element.get("id" if is_reaction else "variable") in replaced:
-            element.clear()
-    own = {symbol.name for formula in hybrid.formulas for symbol in formula.free_symbols}
-    return (_ids_in_equations(root) | own | study.network_ids) - hybrid.targets(VALUE)
-
-
-def _ids_in_equations(root: ElementTree.Element) -> set[str]:
+def _ids_in_equations(sbml: str) -> set[str]:
+    root = ElementTree.fromstring(sbml)
     in_mathml = {(element.text or "").strip() for element in root.iterfind(".//{*}ci")}
     return in_mathml | {element.get("conversionFactor", "") for element in root.iter()}

@@ -4,6 +4,7 @@ Formulas are SymPy expressions whose symbols are ``Symbol(id, real=True)``; ``TI
 Ids of the PEtab v2 mapping table are already replaced by the model's own.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -46,6 +47,18 @@ class Parameter:
     """Where start points are drawn from; None is uniform between the bounds, on the scale."""
     origin: str = ""
     """File and line, for messages."""
+
+    @property
+    def middle(self) -> float:
+        """Of its range, in orders of magnitude. One that reaches zero is taken to span four."""
+        lower, upper = self.lower, self.upper
+        if self.estimate and math.isfinite(upper - lower):
+            return math.sqrt(lower * upper) if lower > 0 else (upper or lower) / 100
+        return self.nominal if math.isfinite(self.nominal) else 1.0
+
+    @property
+    def guess(self) -> float:
+        return self.nominal if math.isfinite(self.nominal) else self.middle
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def check_trainable(problem: pypesto.Problem, hybrid: Hybrid, search: SearchSett
         raise InputError(
             f"A hybrid model cannot choose the smoothing of {names[0]}. Give a number."
         )
-    held_out(problem.objective.evaluator.layout, hybrid.training)
+    held_out(problem.objective.evaluator)
     if hybrid.training.two_stages:
         try:
             mechanistic_problem(problem)

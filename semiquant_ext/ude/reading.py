@@ -1,6 +1,7 @@
 """What a trained hybrid model says: about its starts, its parameters and its learned terms."""
 
 import json
+import logging
 import math
 from contextlib import suppress
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pypesto
+import sympy
 
 from semiquant_ext.arrays import Floats
 from semiquant_ext.errors import InputError
@@ -16,6 +18,7 @@ from semiquant_ext.objective.evaluator import Evaluator, Point
 from semiquant_ext.search.confidence import count_converged
 from semiquant_ext.search.results import TRAINING
 from semiquant_ext.simulation.protocol import SimulationError
+from semiquant_ext.simulation.sbml import symbol
 from semiquant_ext.tables.hybrid import weights as entries
 from semiquant_ext.ude.course import hybrid_of
 from semiquant_ext.ude.hyperparameters import Hyperparameters
@@ -24,6 +27,8 @@ from semiquant_ext.ude.tracing import Tracer
 from semiquant_ext.uncertainty.criteria import Criteria
 from semiquant_ext.uncertainty.fit import Fit
 from semiquant_ext.uncertainty.scenarios import experiment_ids
+
+logger = logging.getLogger(__name__)
 
 MOST_LEADERS = 10
 TRUTH = -1
@@ -43,8 +48,36 @@ class HybridFit:
         self.result, self.hybrid = result, hybrid
         self._evaluator: Evaluator = result.problem.objective.evaluator
         self._layout = self._evaluator.layout
-        truth = hybrid.declaration.truth
-        self.scorer = Scorer(self._evaluator, truth) if truth else None
+        if any(
+            start.x is not None and TRAINING not in start for start in result.optimize_result.list
+        ):
+            raise InputError("This result comes from another optimiser. Train the model with fit.")
+
+    @cached_property
+    def scorer(self) -> Scorer | None:
+        """None without a truth. A faulty one must not cost the result of the training."""
+        if (truth := self.hybrid.declaration.truth) is None:
+            return None
+        try:
+            return Scorer(self._evaluator, truth)
+        except (InputError, SimulationError) as error:
+            logger.warning("The truth cannot be simulated, so no start is scored: %s", error)
+            return None
+
+    @cached_property
+    def arguments(self) -> dict[str, dict[str, sympy.Expr]]:
+        """For each term, by label: its network's inputs, and the species that it may use up."""
+        affected = self._tracer.simulator.system.affected
+        return {
+            site.target: dict(network.inputs)
+            | {name: symbol(name) for name in affected[site.target] if network.nonnegative}
+            for network in self.hybrid.networks
+            for site in network.sites
+        }
+
+    @cached_property
+    def _tracer(self) -> Tracer:
+        return Tracer.sample(self._layout, _MOST_EXPERIMENTS, _TIMES, self._evaluator.accuracy)
 
     @cached_property
     def leaders(self) -> dict[int, Point]:
@@ -135,22 +168,23 @@ class HybridFit:
     @cached_property
     def terms(self) -> pd.DataFrame:
         """The networks' inputs and terms along each leader's courses. Start -1 is the truth."""
-        tracer = Tracer.sample(self._layout, _MOST_EXPERIMENTS, _TIMES, self._evaluator.accuracy)
+        tracer, states = self._tracer, self._tracer.simulator.state_ids()
         sources = {number: (tracer, p.evaluation.workspace) for number, p in self.leaders.items()}
         if self.scorer and (truth := self.hybrid.declaration.truth):
             sources[TRUTH] = tracer.with_formulas(truth.terms), self.scorer.true_values()
-        labels = [f"input {label}" for network in self.hybrid.networks for label in network.inputs]
-        labels += [f"term {site.target}" for site in self.hybrid.sites]
+        inputs = [*states, *(label for network in self.hybrid.networks for label in network.inputs)]
+        labels = [f"input {label}" for label in inputs] + [f"term {t}" for t in self.arguments]
         names, tables = np.array(experiment_ids(self._layout.study))[tracer.experiment], []
         for number, (own, values) in sources.items():
             # A model that was trained can still fail between its readings, as 0/0 does.
             with suppress(SimulationError):
                 trace = own.at(values)
-                columns = dict(zip(labels, np.c_[trace.inputs, trace.terms].T, strict=True))
+                columns = dict(zip(labels, np.hstack(trace).T, strict=True))
                 places = {"start": number, "experimentId": names, "time": tracer.time}
                 tables.append(pd.DataFrame(places | columns))
-        empty = pd.DataFrame(columns=["start", "experimentId", "time", *dict.fromkeys(labels)])
-        return pd.concat(tables, ignore_index=True) if tables else empty
+        shown = {f"input {label}": None for own in self.arguments.values() for label in own}
+        kept = ["start", "experimentId", "time", *shown, *labels[len(inputs) :]]
+        return pd.concat(tables, ignore_index=True)[kept] if tables else pd.DataFrame(columns=kept)
 
     @cached_property
     def weights(self) -> dict[str, np.ndarray]:

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.signal import find_peaks
 
 from semiquant_ext.arrays import Floats
-from semiquant_ext.errors import SemiquantError
 from semiquant_ext.objective.evaluator import Evaluator
 from semiquant_ext.simulation.protocol import Accuracy, SimulationError, Simulator
 from semiquant_ext.tables.hybrid.networks import Truth
@@ -70,6 +69,8 @@ class Scorer:
         like = np.repeat(self.rows, truth.points)
         self._probing = Probing(self._evaluator, like, self.times.ravel())
         self._slots = {parameter.id: slot for slot, parameter in enumerate(study.stated)}
+        simulator = simulator_of(evaluator.layout, truth.terms)
+        self.true_courses = self._courses(simulator, self.true_values())
 
     def _grid(self, experiment: int) -> Floats:
         study = self._evaluator.layout.study
@@ -86,14 +87,6 @@ class Scorer:
             *self._truth.parameters.values()
         ]
         return values
-
-    @cached_property
-    def true_courses(self) -> Floats:
-        simulator = simulator_of(self._evaluator.layout, self._truth.terms)
-        try:
-            return self._courses(simulator, self.true_values())
-        except SimulationError as error:
-            raise SemiquantError(f"truth: the true model cannot be simulated: {error}.") from error
 
     def courses(self, values: Floats) -> Floats:
         """``values`` is a workspace. Raises ``SimulationError``."""

@@ -1,6 +1,6 @@
 """The simulator for SBML models with networks in them, through JAX and diffrax."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib.util import find_spec
@@ -67,6 +67,10 @@ class JaxSimulator:
     def prepare(self) -> None:
         """Each function is compiled at its first call, in the process that makes it."""
 
+    def parameter_ids(self) -> set[str]:
+        """Those on which a simulation depends. A network leaves others without a use."""
+        return self.system.reached(self._arguments[0])
+
     def state_ids(self) -> tuple[str, ...]:
         return self.system.states
 
@@ -82,13 +86,28 @@ class JaxSimulator:
     def simulate(
         self, request: Request, parameters: Floats, derivatives: Derivatives = "none"
     ) -> Simulation:
+        parameters, shape = parameters.copy(), (len(request.time), len(request.free))
+        jacobian = np.zeros(shape) if derivatives == "forward" else None
+        values = self._answer(request, parameters, jacobian)
+        return _Answer(values, jacobian, partial(self._pull_back, request, parameters))
+
+    def _pull_back(self, request: Request, parameters: Floats, weights: Floats) -> Floats:
+        gradient = np.zeros((1, len(request.free)))
+        self._answer(request, parameters, gradient, weights)
+        return gradient[0]
+
+    def _answer(
+        self,
+        request: Request,
+        parameters: Floats,
+        jacobian: Floats | None,
+        weights: Floats | None = None,
+    ) -> Floats:
         if (plans := self._memory.plans.get(request)) is None:
             plans = self._memory.plans[request] = self._plan(self._experiments, request)
-        task = self._task(request, parameters.copy(), self._sizes)
-        if derivatives == "forward":
-            task = replace(task, jacobian=np.zeros((len(request.time), len(request.free))))
-        _run(task, plans)
-        return _Answer(task, plans)
+        task = self._task(request, parameters, self._sizes)
+        _run(replace(task, jacobian=jacobian, weights=weights), plans)
+        return task.values
 
     def __reduce__(self) -> tuple[Any, ...]:
         return JaxSimulator, self._arguments
@@ -150,24 +169,17 @@ def _run(task: "Task", plans: "list[Plan]") -> None:
 
 @dataclass(frozen=True, eq=False)
 class _Answer:
-    _task: "Task"
-    _plans: "list[Plan]"
-
-    @property
-    def values(self) -> Floats:
-        return self._task.values
+    values: Floats
+    _jacobian: Floats | None
+    _adjoint: Callable[[Floats], Floats]
 
     def pull_back(self, weights: Floats) -> Floats:
-        if self._task.jacobian is not None:
-            return weights @ self._task.jacobian
-        gradient = np.zeros((1, len(self._task.free)))
-        _run(replace(self._task, jacobian=gradient, weights=weights), self._plans)
-        return gradient[0]
+        return self._adjoint(weights) if self._jacobian is None else weights @ self._jacobian
 
     def jacobian(self) -> Floats:
-        if self._task.jacobian is None:
+        if self._jacobian is None:
             raise ValueError("A Jacobian needs forward derivatives.")
-        return self._task.jacobian
+        return self._jacobian
 
 
 class _Memory:

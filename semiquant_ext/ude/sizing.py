@@ -3,57 +3,73 @@
 Pilot simulations measure that, at random kinetic parameters and with networks that do nothing yet.
 """
 
+import heapq
 from contextlib import suppress
 
 import numpy as np
 
 from semiquant_ext.arrays import Floats
-from semiquant_ext.objective.evaluator import Evaluator
+from semiquant_ext.objective.evaluator import EvaluationError, Evaluator
 from semiquant_ext.simulation.protocol import Accuracy, SimulationError
 from semiquant_ext.simulation.sizes import WIDEST_RANGE
 from semiquant_ext.tables.hybrid import weights as entries
-from semiquant_ext.tables.hybrid.networks import OBSERVABLE, VALUE
+from semiquant_ext.tables.hybrid.declaration import Hybrid
+from semiquant_ext.tables.hybrid.networks import ADD_TO, DERIVATIVE, OBSERVABLE, RATE, VALUE
 from semiquant_ext.tables.layout import Layout
 from semiquant_ext.ude.tracing import Trace, Tracer
 
 _ROUGH = Accuracy(1e-3, 1e-6, max_steps=2000)
-_MOST_EXPERIMENTS, _TIMES = 5, 20
+_MOST_EXPERIMENTS, _TIMES, _PILOTS = 5, 20, 12
 
 
-def measure_sizes(evaluator: Evaluator, pilots: list[Floats]) -> dict[str, float]:
-    """The entries of the parameter vector that hold sizes, by id. ``pilots`` are such vectors."""
+def measure_sizes(evaluator: Evaluator, draws: list[Floats]) -> dict[str, float]:
+    """The entries of the parameter vector that hold sizes, by id. ``draws`` are such vectors."""
     layout = evaluator.layout
     hybrid, tracer = layout.study.hybrid, Tracer.sample(layout, _MOST_EXPERIMENTS, _TIMES, _ROUGH)
     assert hybrid is not None
-    traces = _traces(tracer, pilots)
-    system, found = tracer.simulator.system, {}
+    mechanistic = tracer.with_formulas(dict.fromkeys(hybrid.targets(OBSERVABLE), "0"))
+    found = _level_sizes(mechanistic, hybrid, draws[:_PILOTS])
+    slots = {parameter.id: slot for slot, parameter in enumerate(layout.parameters)}
+    for values in draws:
+        values[[slots[name] for name in found]] = list(found.values())
+    # Without its terms, a model may have no steady state, or no output to take the logarithm of.
+    traces = _traces(tracer, _best(evaluator, draws)) or _traces(mechanistic, draws[:_PILOTS])
+
+    system = tracer.simulator.system
     states = _state_sizes([trace.states for trace in traces], len(system.states))
     by_state = dict(zip(system.states, states.tolist(), strict=True))
-    inputs = _typical([trace.inputs for trace in traces], len(system.code.inputs))
-    for formula, size, peak in zip(
-        system.code.inputs, system.code.input_sizes, inputs, strict=True
-    ):
-        found[size.name] = by_state.get(str(formula), float(peak))
     found |= {entries.species_size(name): size for name, size in by_state.items()}
+    peaks = _typical([trace.inputs for trace in traces], len(system.code.inputs))
+    for formula, size, peak in zip(system.code.inputs, system.code.input_sizes, peaks, strict=True):
+        found[size.name] = by_state.get(str(formula), float(peak))
+    for target in hybrid.targets(RATE, ADD_TO, DERIVATIVE):
+        first = next((by_state[name] for name in system.affected[target]), 1.0)
+        found[entries.output_size(target)] = first / _time_scale(layout)
+    return {name: found.get(name, size) for name, size in hybrid.weights.sizes.items()}
 
-    own = _traces(tracer.with_formulas({}), pilots) if hybrid.targets(VALUE) else []
-    values = _typical([trace.terms for trace in own], len(hybrid.sites))
-    for index, site in enumerate(hybrid.sites):
-        if site.place == OBSERVABLE:
-            centre, size = _readings(layout, site.target)
-        elif site.place == VALUE:
-            centre = float(np.median([trace.terms[:, index] for trace in own] or 0))
-            size = float(values[index])
-        else:
-            centre, size = (
-                0.0,
-                by_state.get(system.affected[site.target], 1.0) / _time_scale(layout),
-            )
-        found |= {
-            entries.output_size(site.target): size,
-            entries.output_centre(site.target): centre,
-        }
-    return {name: found[name] for name in hybrid.weights.sizes}
+
+def _level_sizes(mechanistic: Tracer, hybrid: Hybrid, draws: list[Floats]) -> dict[str, float]:
+    """Of values and observables, which begin at the model's own level or at the readings'."""
+    own = [trace.terms for trace in _traces(mechanistic, draws * bool(hybrid.targets(VALUE)))]
+    peaks, found = _typical(own, len(hybrid.sites)), dict[str, float]()
+    for index, (place, target) in enumerate(hybrid.sites):
+        names = entries.output_centre(target), entries.output_size(target)
+        if place == OBSERVABLE:
+            found |= zip(names, _readings(mechanistic.layout, target), strict=True)
+        elif place == VALUE:
+            centre = np.median([terms[:, index] for terms in own] or 0)
+            found |= zip(names, (float(centre), float(peaks[index])), strict=True)
+    return found
+
+
+def _best(evaluator: Evaluator, draws: list[Floats]) -> list[Floats]:
+    """Those that fit best are likelier than others to be like the fit."""
+    scored = []
+    for values in draws:
+        with suppress(EvaluationError):
+            x = evaluator.scales.from_linear(values[evaluator.outer])
+            scored.append((evaluator.at(x).value, values))
+    return [values for _, values in heapq.nsmallest(_PILOTS, scored, key=lambda pair: pair[0])]
 
 
 def _traces(tracer: Tracer, pilots: list[Floats]) -> list[Trace]:

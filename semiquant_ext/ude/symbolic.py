@@ -49,10 +49,9 @@ def find_formulas(fit: HybridFit, seed: int) -> Formulas:
         raise SemiquantError("The best start cannot be simulated between its readings.")
     parts = []
     for network in fit.hybrid.networks:
-        inputs = {
-            formula: table[f"input {label}"].to_numpy() for label, formula in network.inputs.items()
-        }
         for site in network.sites:
+            arguments = fit.arguments[site.target].items()
+            inputs = {formula: table[f"input {label}"].to_numpy() for label, formula in arguments}
             found = regress(inputs, table[f"term {site.target}"].to_numpy(), seed)
             parts.append(pd.DataFrame({"network": network.name, "term": site.target, **found}))
     best = Fit.of(fit.result).values

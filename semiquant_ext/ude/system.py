@@ -1,6 +1,7 @@
 """A model with its networks in place, as formulas. A network's outputs stand as symbols."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -57,8 +58,8 @@ class System:
         inputs = _inputs(equations, hybrid, given)
         columns = stoichiometry(equations)
         changes = {s.target: columns[s.target] if s.place == RATE else {s.target: 1} for s in sites}
-        self.affected = {target: next(iter(own), target) for target, own in changes.items()}
-        """The species in whose size each term is measured: for a rate, its first reactant."""
+        self.affected = {target: [n for n in own if n in states] for target, own in changes.items()}
+        """The states that each term changes. It is measured in the size of the first."""
         terms = _terms(equations, hybrid, changes, formulas) if hybrid else {}
         resolved = equations.resolve(dict(enumerate(outputs)), given).values()  # type: ignore[arg-type]
 
@@ -91,8 +92,30 @@ class System:
         self.jump_names = [f"jump {index}" for index in range(len(self.jumps))]
         names = dict.fromkeys([*self.table, *self.periods.defaults, *self.jump_names, TIME.name])
         self.slots = {name: slot for slot, name in enumerate(names)}
+        if unknown := sorted(set(constants) - self.slots.keys()):
+            raise InputError(f"A term uses {unknown[0]!r}, which has no value. Give it a formula.")
         self.state_slots = positions(states, self.slots)
         self.constant_slots = positions(constants, self.slots)
+
+    def reached(self, study: Study) -> set[str]:
+        """The ids of the parameters on which the states and the outputs depend."""
+        sources = defaultdict(list[sympy.Basic], {k: [v] for k, v in self.periods.defaults.items()})
+        for period in (period for own in study.experiments for period in own.periods):
+            for name, formula in period.changes.items():
+                sources[name].append(formula)
+        changes = [formula for event in self.events for formula in event.changes.values()]
+        triggers = [event.trigger for event in self.events]
+        found, pending = (
+            set[str](),
+            {*self.states, *self.code.constants} | names_in(changes + triggers),
+        )
+        while pending:
+            found |= pending
+            used = names_in(formula for name in pending for formula in sources[name])
+            pending = self.equations.inputs_of(used) - found
+        pairs = zip(study.parameters, self.periods.table, strict=True)
+        own = study.network_ids if self.code.shapes else set()
+        return own | {parameter.id for parameter, entry in pairs if entry in found}
 
     @property
     def states(self) -> tuple[str, ...]:

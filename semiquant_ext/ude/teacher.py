@@ -1,6 +1,5 @@
 """What all starts of a training share, and the lesson that it makes of each start's draws."""
 
-import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +11,6 @@ from semiquant_ext.arrays import Bools, Floats, Ints
 from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.objective.evaluator import Evaluator
 from semiquant_ext.search.space import Region, Space
-from semiquant_ext.search.walk import Effort, attempt
 from semiquant_ext.simulation.protocol import Accuracy
 from semiquant_ext.tables.hybrid.declaration import Hybrid
 from semiquant_ext.tables.hybrid.weights import FORM
@@ -26,7 +24,7 @@ from semiquant_ext.ude.validation import Validation, held_out
 _ACCURACY = Accuracy(1e-5, 1e-5)
 # A course that the readings resolve needs no more steps than this, and a hopeless one fails soon.
 _STEPS, _STEPS_PER_TIME = 1000, 10
-_PILOT_DRAWS, _PILOTS = 300, 12
+_PILOT_DRAWS = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +96,16 @@ class Teacher:
             training.max_evaluations,
         )
 
+    def on_all_rows(self, values: Floats) -> Floats:
+        """With the noise scales and mappings of all readings, whether they are marked or not."""
+        space = replace(self._whole, region=replace(self._whole.region, values=values))
+        return space.values(space.at(space.position(values)))
+
+    @cached_property
+    def _whole(self) -> Space:
+        free = np.setdiff1d(self.region.free, self.weight_slots)
+        return Space.build(self.objective, replace(self.region, free=free))
+
     def hypercube(self, count: int, generator: np.random.Generator) -> Floats:
         """Shares of the kinetic parameters' start ranges, one point in each row."""
         size = len(self.kinetic.evaluator.columns)
@@ -116,7 +124,7 @@ class Teacher:
 
     @cached_property
     def _held(self) -> Bools:
-        return held_out(self.objective.evaluator.layout, self.hybrid.training)
+        return held_out(self.objective.evaluator)
 
     @cached_property
     def _on_training_rows(self) -> Evaluator:
@@ -127,9 +135,6 @@ class Teacher:
 
     @cached_property
     def _sizes(self) -> dict[str, float]:
-        """At the random points that fit best, which are likelier than others to be like the fit."""
         space, shares = self.kinetic, self.hypercube(_PILOT_DRAWS, np.random.default_rng(0))
-        values = self.drawn(space.region.values, shares, self.mechanistic)
-        points = filter(None, (attempt(space, space.position(own), Effort()) for own in values))
-        best = heapq.nsmallest(_PILOTS, points, key=lambda point: point.value)
-        return measure_sizes(space.evaluator, [point.evaluation.workspace for point in best])
+        draws = list(self.drawn(space.region.values, shares, self.mechanistic))
+        return measure_sizes(space.evaluator, draws)

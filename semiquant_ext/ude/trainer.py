@@ -89,7 +89,7 @@ class Trainer:
             values[slots[np.abs(values[slots]) < _NEGLIGIBLE_WEIGHT]] = 0.0
         if training.selection == "aic":
             values[teacher.slots[COMPLEXITY]] = used
-        x = self._public_vector(values)
+        x = self._public_vector(teacher.on_all_rows(values))
         point = teacher.objective.evaluator.at(x)
         details = {
             "hyperparameters": drawn._asdict(),

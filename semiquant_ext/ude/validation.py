@@ -9,23 +9,37 @@ from semiquant_ext.errors import InputError
 from semiquant_ext.inner.likelihood import Evaluation
 from semiquant_ext.objective.evaluator import Evaluator, Point
 from semiquant_ext.simulation.protocol import SimulationError
+from semiquant_ext.simulation.sbml import names_in
 from semiquant_ext.tables.hybrid.training import Training
 from semiquant_ext.tables.layout import Layout
 from semiquant_ext.tables.restriction import usable_rows
 from semiquant_ext.uncertainty.probing import transformed_rows
 
 
-def held_out(layout: Layout, training: Training) -> Bools:
+def held_out(evaluator: Evaluator) -> Bools:
     """A row stays in training if that could not do without it, or could not predict it."""
-    rows, likelihood = layout.study.measurements, layout.likelihood
-    held = _asked_for(layout, training) & ~transformed_rows(layout) & np.isnan(rows.amount)
+    layout, study = evaluator.layout, evaluator.layout.study
+    rows, likelihood = study.measurements, layout.likelihood
+    assert study.hybrid is not None
+    held = _asked_for(layout, study.hybrid.training)
+    held &= ~transformed_rows(layout) & np.isnan(rows.amount)
+    estimated = {p.id: slot for slot, p in enumerate(layout.parameters) if p.estimate}
     for formulas in likelihood.signal, *likelihood.noise_formulas:
         own = np.setdiff1d(formulas.arguments[:, held], formulas.arguments[:, ~held])
-        estimated = np.flatnonzero([parameter.estimate for parameter in layout.parameters])
-        held &= ~np.isin(formulas.arguments, np.intersect1d(own, estimated)).any(axis=0)
+        held &= ~np.isin(formulas.arguments, np.intersect1d(own, [*estimated.values()])).any(axis=0)
+    uses = [
+        names_in(formula for period in experiment.periods for formula in period.changes.values())
+        for experiment in study.experiments
+    ]
+    untrained = estimated.keys() - set().union(
+        *(uses[e] for e in np.unique(rows.experiment[~held]))
+    )
+    held &= np.array([untrained.isdisjoint(own) for own in uses])[rows.experiment]
     usable = np.isin(np.arange(len(held)), usable_rows(layout, ~held))
     for curve in likelihood.curves:
-        held[curve.rows] &= usable[curve.rows].any()
+        # A spline is sized for its rows, so coefficients that are outer would not carry over.
+        is_inner = np.isin(curve.slots, evaluator.plan.solver.slots).all()
+        held[curve.rows] &= usable[curve.rows].any() and (is_inner or not curve.basis.flexible)
     return held & ~held.all()
 
 
@@ -41,9 +55,11 @@ def _asked_for(layout: Layout, training: Training) -> Bools:
     if asked.all():
         raise InputError("training: validation_times holds out every reading. Give fewer times.")
     for own in groups_of(rows.observable) if training.validate_every else ():
-        # Replicates stay together, or a validation reading would have a twin in training.
-        places = np.unique([rows.experiment[own], rows.time[own]], axis=1, return_inverse=True)[1]
-        asked[own] = (places.ravel() + 1) % training.validate_every == 0
+        # Each experiment holds out other times than the last one did.
+        for turn, series in enumerate(groups_of(rows.experiment[own]), 1):
+            # Replicates stay together, or a validation reading would have a twin in training.
+            places = np.unique(rows.time[own[series]], return_inverse=True)[1]
+            asked[own[series]] = (places + turn) % training.validate_every == 0
     return asked
 
 

@@ -30,8 +30,7 @@ def test_the_noise_has_the_papers_size():
 @pytest.mark.parametrize(("points", "held"), [(8, 3), (16, 8), (31, 15), (46, 23), (61, 30)])
 def test_each_density_has_the_papers_split(tmp_path, points, held):
     problem = sq.load(problems.glycolysis(tmp_path, points, 35), training={"recipe": "paper"})
-    layout = problem.objective.evaluator.layout
-    found = held_out(layout, layout.study.hybrid.training)
+    found = held_out(problem.objective.evaluator)
     assert (len(found), found.sum()) == (2 * points, 2 * held)
 
 

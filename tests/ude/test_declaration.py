@@ -10,6 +10,7 @@ import semiquant_ext as sq
 from semiquant_ext.cli import main
 from semiquant_ext.search.identity import standalone_files
 from semiquant_ext.ude.validation import held_out
+from tests.simulation.models import Problem
 from tests.ude.models import TIMES, chain
 
 
@@ -17,9 +18,12 @@ def declared(problem):
     return standalone_files(problem).extension
 
 
+def kinetic(problem):
+    return [problem.x_names[i] for i in problem.x_free_indices if "." not in problem.x_names[i]]
+
+
 def held(problem):
-    layout = problem.objective.evaluator.layout
-    return held_out(layout, layout.study.hybrid.training)
+    return held_out(problem.objective.evaluator)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +77,7 @@ def test_settings_that_a_hybrid_model_would_ignore_are_refused(tmp_path):
     path = chain(tmp_path)
     with pytest.raises(sq.InputError, match="takes no optimizer"):
         sq.fit(path, optimizer="lbfgs")
-    with pytest.raises(sq.InputError, match="AMICI cannot simulate networks"):
+    with pytest.raises(sq.InputError, match="amici cannot take networks"):
         sq.load(path, simulator="amici")
     with pytest.raises(sq.InputError, match="no networks are declared"):
         sq.load("m1", training={"depth": 2})
@@ -116,7 +120,7 @@ def test_the_papers_splits():
 
 def test_a_normalised_series_is_never_split(tmp_path):
     path = chain(tmp_path)
-    assert np.flatnonzero(held(sq.load(path))).tolist() == list(range(3, 48, 4))
+    assert np.flatnonzero(held(sq.load(path))).tolist() == [*range(3, 24, 4), *range(26, 48, 4)]
     assert not held(sq.load(path, transforms={"seen": "peak"})).any()
 
 
@@ -137,3 +141,43 @@ def test_the_core_works_without_jax():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert done.returncode == 2
     assert 'pip install ".[hybrid]"' in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("model", "change", "network", "estimated"),
+    [
+        ("lose: B => ; k2 * B", {}, {"derivative": "B"}, ["k1"]),
+        ("v := k2 * B; lose: B => ; v", {}, {"rate": "lose"}, ["k1"]),
+        ("own = 1; lose: B => ; own * B", {"own": "k2"}, {"rate": "lose"}, ["k1"]),
+        ("own = 1; lose: B => ; own * B", {"own": "k2"}, {"add_to": "B"}, ["k1", "k2"]),
+        ("at time > 2: B = B + k2", {}, {"derivative": "B"}, ["k1", "k2"]),
+        ("B = k2", {}, {"derivative": "B"}, ["k1", "k2"]),
+        ("lose: B => ; k2 * B", {}, {"value": "k2"}, ["k1"]),
+    ],
+)
+def test_exactly_the_parameters_with_an_effect_are_estimated(
+    tmp_path, model, change, network, estimated
+):
+    text = f"species A = 1, B = 0; k1 = 1; k2 = 1; make: A => B; k1 * A\n{model}"
+    path = Problem(text, ("B",), {"k1": 1.0, "k2": 1.0}, {"only": [(0, change)]}).write(tmp_path)
+    assert kinetic(sq.load(path, networks={"net": network})) == estimated
+
+
+def test_stand_ins_bring_their_parameters_and_leave_the_model_its_own(tmp_path):
+    path = chain(tmp_path, networks={"net": {"rate": ["make", "lose"]}}, truth=None)
+    assert kinetic(sq.load(path)) == ["sigma"]
+    problem = sq.load(path, simulator={"type": "jax", "formulas": {"lose": "sigma * B"}})
+    assert [problem.x_names[index] for index in problem.x_free_indices] == ["k1", "sigma"]
+
+
+def test_the_only_reading_of_a_parameter_stays_in_training(tmp_path):
+    doses = {f"d{n}": [(0, {"dose": "own" if n == 3 else n + 1})] for n in range(8)}
+    text = "species A = dose; dose = 1; k = 1; lose: A => ; k * A"
+    path = Problem(text, ("A",), {"k": 1.0, "own": 1.0}, doses, times=(1.0,)).write(tmp_path)
+    assert np.flatnonzero(held(sq.load(path, networks={"net": {"add_to": "A"}}))).tolist() == [7]
+
+
+def test_an_outer_spline_keeps_all_its_readings(tmp_path):
+    path, mappings = chain(tmp_path), {"seen": "spline"}
+    assert held(sq.load(path, mappings)).sum() == 12
+    assert not held(sq.load(path, mappings, hierarchical=False)).any()

@@ -1,5 +1,8 @@
 """Networks in every place, against the same equations written out for SciPy."""
 
+import pickle
+
+import cloudpickle
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -136,6 +139,9 @@ def test_derivatives_by_rates_and_weights_match_differences(problem, activation)
         assert forward @ step == pytest.approx(change, rel=1e-4)
 
 
-def test_parameters_of_replaced_terms_are_not_estimated(problem):
-    free = [problem.x_names[index] for index in problem.x_free_indices]
-    assert [name for name in free if "." not in name] == ["k"]
+def test_the_gradient_check_passes_and_points_can_go_to_workers(problem):
+    assert sq.check_gradient(problem)["agrees"].all()
+    point = problem.objective.evaluator.at(problem.objective.nominal, order=1)
+    np.testing.assert_array_equal(
+        pickle.loads(cloudpickle.dumps(point)).gradient(), point.gradient()
+    )

@@ -18,6 +18,7 @@ from semiquant_ext.search.space import Region
 from semiquant_ext.ude.teacher import Teacher
 from semiquant_ext.ude.trainer import Trainer
 from tests.fits import fit, starts, summary, table
+from tests.simulation.models import Problem
 from tests.ude.models import DOSES, K1, SIGMA, TIMES, chain, network_output, true_b
 
 STARTS = 5
@@ -197,3 +198,26 @@ def test_the_manuals_examples(run, tmp_path, monkeypatch):
     exec(code, {})
     assert pyplot.gca().get_xlabel() == "B"
     pyplot.close("all")
+
+
+def test_sizes_follow_the_units_where_the_bare_model_cannot_be_scored(tmp_path):
+    # Nothing makes B without the network, so it has no logarithm. No reaction changes E.
+    text = "species A = 1e-6, B = 0, E = 1e-6; k = 1; u = 1e-6; make: A + E => B + E; k * A"
+    problem = Problem(f"{text}; feed: => A; u", ("B",), {"k": 1.0, "u": 1e-6}, {"only": [(0, {})]})
+    loaded = sq.load(
+        problem.write(tmp_path),
+        noise={"seen_B": sq.Normal(transformation="log")},
+        networks={"net": {"rate": "make", "inputs": "B"}, "supply": {"value": "u"}},
+        simulator={"type": "jax", "solver": "explicit"},
+        training={"max_evaluations": 5},
+    )
+    found = dict(zip(loaded.x_names, start(loaded)["x"], strict=True))
+    assert found["u.size of term"] == pytest.approx(1e-6)
+    assert all(1e-7 < found[f"{name}.size"] < 1e-5 for name in "AB")
+
+
+def test_a_truth_that_blows_up_costs_the_scores_alone(run, tmp_path, caplog):
+    result = sq.load_run(run)
+    result.problem = sq.load(chain(tmp_path, truth={"terms": {"lose": "-B^3"}}))
+    assert "test_nmae" not in sq.hybrid_fit(result).starts
+    assert "The truth cannot be simulated" in caplog.text

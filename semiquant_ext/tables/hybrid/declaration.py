@@ -96,11 +96,6 @@ class Hybrid:
     def targets(self, *places: str) -> set[str]:
         return {site.target for site in self.sites if site.place in places}
 
-    @property
-    def formulas(self) -> list[sympy.Expr]:
-        """All that the networks bring into the model."""
-        return [*(f for n in self.networks for f in n.inputs.values()), *self.terms.values()]
-
 
 def resolve(
     declaration: Declaration,
