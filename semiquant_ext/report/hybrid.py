@@ -80,7 +80,7 @@ class HybridReport:
         if not self.formulas:
             advice.insert(0, "For a formula of each learned term, run semiquant formula.")
         if "mechanistic" not in aic:
-            detail = "There is no fit of the model without them."
+            detail = "There is no finished fit of the model without them."
             return Answer(question, "plain", "Not tested", detail, tuple(advice))
         gain = aic["mechanistic"] - aic["hybrid, effective weights"]
         detail = (

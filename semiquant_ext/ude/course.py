@@ -135,6 +135,8 @@ def _gathered(
         problem.unfix_parameters(np.flatnonzero(is_free).tolist())
         problem.fix_parameters(np.flatnonzero(own & ~is_free).tolist(), best["x"][own & ~is_free])
     result = gather(problem, outcomes, hybrid.training.recipe)
-    has_fit = mechanistic is not None and mechanistic.optimize_result.list[0].x is not None
+    # A search that the clock cut short would flatter the networks.
+    starts = mechanistic.optimize_result.list if mechanistic else []
+    has_fit = len(starts) >= max(hybrid.training.mechanistic_starts, 1) and starts[0].x is not None
     result.mechanistic = mechanistic if has_fit else None
     return result

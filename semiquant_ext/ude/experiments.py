@@ -37,7 +37,7 @@ class Plan:
         live = {system.table[entry] for entry in request.free if entry < system.n_plain}
         self.periods = []
         for number, period in enumerate(experiment.periods[: within.max() + 1]):
-            changes = system.periods.changes(period, 0.0 if number else None, system.kept)
+            changes = system.changes(experiment, number)
             assignment = Assignment(changes, system.slots, live)
             live = live | {n for n, f in changes.items() if not names_in([f]).isdisjoint(live)}
             live |= set(system.states)
@@ -115,11 +115,14 @@ class Run:
     def _settle(self) -> None:
         rtol, atol = self._task.tolerances
         drift, start = min(STEADY_FACTOR * rtol, MOST_STEADY_DRIFT), self._values[self._clock]
+        peak = 0.0
         for wait in range(_MOST_WAITS):
             before = self._values[self._states]
             self._leg(start + self._task.duration * 10.0**wait, np.empty(0, int), implicit=True)
             now = self._values[self._states]
-            if wait + 1 >= _LEAST_WAITS and np.allclose(now, before, drift, STEADY_FACTOR * atol):
+            peak = np.abs([before, now]).max(initial=peak)
+            least = min(STEADY_FACTOR * atol, drift * peak)
+            if wait + 1 >= _LEAST_WAITS and np.allclose(now, before, drift, least):
                 return
         raise SimulationError("the model does not come to a steady state")
 

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import sympy
+from sympy.utilities.lambdify import implemented_function
 
 from semiquant_ext.simulation.assignment import as_function
 from semiquant_ext.simulation.cache import cache_folder
@@ -65,7 +66,7 @@ class Kernels:
     def _evaluate(self, formulas: Sequence[sympy.Expr], *arguments: Any) -> jax.Array:
         code = self._code
         names = (TIME.name, *code.states, *code.constants, *code.raw)[: len(arguments)]
-        values = as_function(tuple(formulas), names, ("jax",))(*arguments)
+        values = as_function(tuple(map(_with_safe_powers, formulas)), names, ("jax",))(*arguments)
         return jnp.array(values, dtype=float)
 
     def _values(
@@ -183,6 +184,23 @@ class Kernels:
         """The rates, and their Jacobian by the states."""
         arguments = time, states, self._given(setting)
         return self._rates(*arguments), jax.jacfwd(self._rates, 1)(*arguments)
+
+
+def _power(base: Any, exponent: Any) -> jax.Array:
+    """With finite slopes at a base of zero, where a Hill term's species or its dose may begin."""
+    at_zero = jnp.where(exponent == 1, base, jax.lax.stop_gradient(jnp.power(0.0, exponent)))
+    return jnp.where(base == 0, at_zero, jnp.where(base == 0, 1.0, base) ** exponent)
+
+
+_POWER = implemented_function("safe_power", _power)
+
+
+@lru_cache(maxsize=4096)
+def _with_safe_powers(formula: sympy.Expr) -> sympy.Expr:
+    return formula.replace(
+        lambda part: part.is_Pow and not (part.exp.is_number and float(part.exp).is_integer()),
+        lambda power: _POWER(*power.args),
+    )
 
 
 def _solver(implicit: bool, tolerances: Any) -> diffrax.AbstractSolver:

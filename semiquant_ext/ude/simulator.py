@@ -16,6 +16,7 @@ from semiquant_ext.options import choice
 from semiquant_ext.simulation.protocol import Derivatives, Request, Simulation, SimulationError
 from semiquant_ext.simulation.sizes import Pilot, Sizes
 from semiquant_ext.tables.hybrid.joining import stand_ins
+from semiquant_ext.tables.hybrid.networks import VALUE
 from semiquant_ext.tables.study import Experiment, Study
 from semiquant_ext.ude.system import System
 
@@ -125,7 +126,16 @@ class JaxSimulator:
             _run(task, self._plan(experiments, request))
             return task.values
 
-        return self._pilot.measure(self.system, simulate)
+        (study, outputs, _, formulas), sizes = (
+            self._arguments,
+            self._pilot.measure(self.system, simulate),
+        )
+        if not study.hybrid or formulas is not None:
+            return sizes
+        if sizes.states.any() and not study.hybrid.targets(VALUE):
+            return sizes
+        # Networks that are not yet sized say nothing about the states that they drive.
+        return JaxSimulator(study, outputs, self._solver, study.hybrid.own_dynamics)._sizes
 
     def _plan(self, experiments: Sequence[Experiment], request: Request) -> "list[Plan]":
         from semiquant_ext.ude.experiments import Plan

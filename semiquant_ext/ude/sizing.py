@@ -27,7 +27,7 @@ def measure_sizes(evaluator: Evaluator, draws: list[Floats]) -> dict[str, float]
     layout = evaluator.layout
     hybrid, tracer = layout.study.hybrid, Tracer.sample(layout, _MOST_EXPERIMENTS, _TIMES, _ROUGH)
     assert hybrid is not None
-    mechanistic = tracer.with_formulas(dict.fromkeys(hybrid.targets(OBSERVABLE), "0"))
+    mechanistic = tracer.with_formulas(hybrid.own_dynamics)
     found = _level_sizes(mechanistic, hybrid, draws[:_PILOTS])
     slots = {parameter.id: slot for slot, parameter in enumerate(layout.parameters)}
     for values in draws:

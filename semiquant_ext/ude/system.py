@@ -14,12 +14,15 @@ from semiquant_ext.simulation.sbml import Equations, names_in, read_equations, s
 from semiquant_ext.tables.hybrid import weights as entries
 from semiquant_ext.tables.hybrid.declaration import Hybrid
 from semiquant_ext.tables.hybrid.networks import ADD_TO, DERIVATIVE, OBSERVABLE, RATE, VALUE, Site
-from semiquant_ext.tables.study import TIME, Study
+from semiquant_ext.tables.study import TIME, Experiment, Study
 from semiquant_ext.ude.jumps import jump_times, read_events
 from semiquant_ext.ude.kinetics import Formulas, derivatives, stoichiometry
 
 # The softplus of this is 1.
 _SOFT_ONE = math.log(math.e - 1)
+# Through a pre-equilibration, networks see the time of the experiment's start.
+_RUNS, _HELD = "clock runs", "clock held at"
+_CLOCK = symbol(_RUNS) * TIME + symbol(_HELD)
 
 
 @dataclass(frozen=True)
@@ -82,9 +85,9 @@ class System:
         self.code = replace(code, constants=tuple(constants))
 
         initial = equations.initial | {name: sympy.Float(x) for name, x in hidden.items()}
+        initial |= {_RUNS: sympy.S.One, _HELD: sympy.S.Zero}
         self.periods = Periods(Recipe.of(study, everything), initial)
-        self.kept = equations.changing | hidden.keys()
-        """What a v1 condition inherits from its pre-equilibration."""
+        self._kept = equations.changing | hidden.keys()
         self.n_plain = len(study.parameters) - len(study.weight_slots)
         """The parameter vector's entries before the weights."""
         self.form = slice(len(study.stated), len(study.stated) + len(entries.FORM) * bool(networks))
@@ -96,6 +99,13 @@ class System:
             raise InputError(f"A term uses {unknown[0]!r}, which has no value. Give it a formula.")
         self.state_slots = positions(states, self.slots)
         self.constant_slots = positions(constants, self.slots)
+
+    def changes(self, experiment: Experiment, number: int) -> Formulas:
+        """The values with which one of an experiment's periods starts."""
+        period = experiment.periods[number]
+        clock = (0, experiment.periods[1].start) if period.start == -math.inf else (1, 0)
+        changes = self.periods.changes(period, 0.0 if number else None, self._kept)
+        return changes | dict(zip((_RUNS, _HELD), map(sympy.Float, clock), strict=True))
 
     def reached(self, study: Study) -> set[str]:
         """The ids of the parameters on which the states and the outputs depend."""
@@ -155,7 +165,7 @@ def _inputs(equations: Equations, hybrid: Hybrid | None, given: Formulas) -> For
                     f"networks: {network.name}: the input {label!r} depends on the output of a "
                     "network. Name inputs that the model itself gives."
                 )
-            inputs[entries.input_size(network.name, label)] = formula
+            inputs[entries.input_size(network.name, label)] = formula.xreplace({TIME: _CLOCK})
     return inputs
 
 

@@ -99,6 +99,13 @@ def test_files_python_and_spelling_give_one_declaration(tmp_path):
     )
 
 
+def test_another_recipe_brings_its_own_ranges_to_a_stored_problem(tmp_path):
+    path = chain(tmp_path / "files")
+    stored = standalone_files(sq.load(path)).write(tmp_path / "stored")
+    first, second = (declared(sq.load(own, training={"recipe": "paper"})) for own in (path, stored))
+    assert first == second
+
+
 def test_the_mechanistic_problem_lacks_what_only_the_networks_use():
     problem = sq.load("stat5_3", networks={})
     assert problem.x_names == sq.load("m1").x_names

@@ -145,3 +145,13 @@ def test_the_gradient_check_passes_and_points_can_go_to_workers(problem):
     np.testing.assert_array_equal(
         pickle.loads(cloudpickle.dumps(point)).gradient(), point.gradient()
     )
+
+
+def test_an_input_stays_at_its_first_value_through_a_pre_equilibration(tmp_path):
+    periods = {"rested": [(-np.inf, {}), (1, {})]}
+    model = Problem("c' = u - k * c; c = 0; u = 1; k = 1", ("c",), {"k": 0.5}, periods)
+    problem = sq.load(model.write(tmp_path), networks={"input": {"value": "u"}})
+    values, layers = trained(problem, Architecture(1, 3, "tanh", "size"), 0, size=1)
+    (raw,) = network_output(layers["input"], "tanh", "size", [1.0])
+    at_rest = np.log1p(np.exp(raw) * (np.e - 1)) / 0.5
+    assert problem.objective.explain(values).signal[0] == pytest.approx(at_rest, rel=1e-5)

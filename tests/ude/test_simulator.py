@@ -45,6 +45,21 @@ def test_periods_and_steady_states_have_exact_values_and_derivatives(tmp_path):
     np.testing.assert_allclose(gradient, weights @ expected[1], atol=1e-5)
 
 
+def test_a_hill_term_has_derivatives_at_a_dose_of_zero(tmp_path):
+    problem, times = LINEAR.having(control=[(0, {"dose": 0})]), [1, 2]
+    simulation = simulator(problem, tmp_path).simulate(
+        problem.request(times), problem.values, "forward"
+    )
+    assert_close(simulation, linear_answer(problem, times))
+
+
+def test_a_slow_drift_in_small_units_is_no_steady_state(tmp_path):
+    problem = LINEAR.at(p=1e-30, start=1e-40, supply=1e-18)
+    request = problem.request([INF], outputs=[1], accuracy=Accuracy(1e-5, 1e-5, scaled=False))
+    with pytest.raises(sq.SimulationError, match="steady state"):
+        simulator(problem, tmp_path).simulate(request, problem.values)
+
+
 def test_more_times_than_one_call_takes(tmp_path):
     times = np.linspace(0, 5, 150)
     simulation = simulator(LINEAR, tmp_path).simulate(

@@ -93,6 +93,11 @@ class Hybrid:
     def sites(self) -> list[Site]:
         return [site for network in self.networks for site in network.sites]
 
+    @property
+    def own_dynamics(self) -> dict[str, str]:
+        """The stand-ins with which the states follow the model's own terms."""
+        return dict.fromkeys(self.targets(OBSERVABLE), "0")
+
     def targets(self, *places: str) -> set[str]:
         return {site.target for site in self.sites if site.place in places}
 

@@ -70,6 +70,10 @@ def with_declared(files: ProblemFiles, networks: Any, training: Any) -> ProblemF
         stated = described(created(Training, files.extension.get("training") or {}, "training"))
         chosen = vars(created(Training, training, "training"))
         chosen = {name: value for name, value in chosen.items() if value is not None}
+        if "recipe" in chosen:
+            # A run's copy of its problem has the values of its recipe written out.
+            usual = described(Training(stated.get("recipe")).completed())
+            stated = {name: value for name, value in stated.items() if value != usual.get(name)}
         if _SPLITS & chosen.keys():
             stated = {name: value for name, value in stated.items() if name not in _SPLITS}
         merged = described(created(Training, stated | chosen, "training"))
@@ -81,7 +85,9 @@ def without_networks(files: ProblemFiles) -> ProblemFiles:
     """The mechanistic problem. Parameters that only the networks use go with them."""
     if not files.extension.get("networks"):
         return files
-    own = set(re.findall(r"\w+", str(files.extension["networks"])))
+    own = set(
+        re.findall(r"\w+", str([files.extension.get(key) for key in ("networks", "simulator")]))
+    )
     extension = {k: v for k, v in files.extension.items() if k not in (*KEYS, "simulator")}
     files = files.with_extension(extension)
     own -= table_words(files) | set(re.findall(r"\w+", files.sbml))
