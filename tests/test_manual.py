@@ -79,6 +79,10 @@ def test_the_analyses_agree_with_the_truth(tutorial):
         assert k2["lower"] < chain.K2 < k2["upper"]
     assert list(table(tutorial / "run", "verdicts.tsv")["verdict"]) == ["nonlinear"]
 
+    followed = tutorial / "mine" / "followed.yaml"
+    followed.write_text(Path("mine/problem.yaml").read_text() + blocks("uncertainty.md", "yaml")[0])
+    assert "obs_B.half_by_peak" in sq.load(followed).x_names
+
 
 def test_the_extensions_work_and_a_plain_function_is_fitted(tutorial):
     script = run_python("architecture.md")

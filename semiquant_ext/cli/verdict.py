@@ -32,6 +32,7 @@ def run(options: Namespace) -> None:
             if text:
                 print(f"  {title}: {text}")
     print(
-        "Lines that begin with 'mappings:' go in the problem's 'extensions: semiquant_ext:' block."
+        "Merge the 'mappings:' lines into one, under 'extensions: semiquant_ext:' in the problem's "
+        "YAML file."
     )
     print_files(options, verdicts.FILES["table"])

@@ -177,8 +177,8 @@ def quality(agreements: dict[str, Agreement]) -> Answer:
             question, "plain", "See the plots", "The readings have no variance to explain."
         )
     detail = (
-        f"It explains at least {max(min(shares), 0):.0%} of each observable's variance. The "
-        "residuals have the size of the noise, and no streaks."
+        f"It explains at least {int(100 * max(min(shares), 0))}% of each observable's variance. "
+        "The residuals have the size of the noise, and no streaks."
     )
     return Answer(question, "good", "No sign of misfit", detail)
 
