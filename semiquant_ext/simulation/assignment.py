@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 
 from semiquant_ext.arrays import Floats, Ints
-from semiquant_ext.simulation.sbml import names_in, symbol
+from semiquant_ext.tables.formulas import names_in, symbol
 
 
 def positions(names: Collection[str], slots: Mapping[str, int]) -> Ints:

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import sympy
 
 from semiquant_ext.simulation.model import Model
-from semiquant_ext.simulation.sbml import Equations, names_in, symbol
+from semiquant_ext.simulation.sbml import Equations
+from semiquant_ext.tables.formulas import names_in, symbol
 from semiquant_ext.tables.study import Experiment, Period
 
 

@@ -15,7 +15,8 @@ from semiquant_ext.simulation.assignment import as_function
 from semiquant_ext.simulation.differences import central_differences
 from semiquant_ext.simulation.periods import Periods, Recipe, require_started
 from semiquant_ext.simulation.protocol import Derivatives, Request, SimulationError, Simulator
-from semiquant_ext.simulation.sbml import names_in, read_equations
+from semiquant_ext.simulation.sbml import read_equations
+from semiquant_ext.tables.formulas import names_in
 from semiquant_ext.tables.study import TIME, Study
 
 Function = Callable[..., Mapping[str, ArrayLike]]

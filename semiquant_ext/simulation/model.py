@@ -9,8 +9,9 @@ from semiquant_ext.simulation.assignment import evaluator, positions
 from semiquant_ext.simulation.cache import load_model
 from semiquant_ext.simulation.dynamics import FIRES, ID, UNIT, UNUSED, VALUE, reduce_to_dynamics
 from semiquant_ext.simulation.periods import Periods, Recipe, start_time
-from semiquant_ext.simulation.sbml import names_in, read_equations, symbol
+from semiquant_ext.simulation.sbml import read_equations
 from semiquant_ext.simulation.switches import find_switches, scheduled_times
+from semiquant_ext.tables.formulas import names_in, symbol
 from semiquant_ext.tables.study import TIME, Period
 
 # The names of our own slots hold a space, which no id can.

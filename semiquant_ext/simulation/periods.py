@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import sympy
 
 from semiquant_ext.errors import InputError
-from semiquant_ext.simulation.sbml import names_in, read_equations, symbol
+from semiquant_ext.simulation.sbml import read_equations
+from semiquant_ext.tables.formulas import names_in, symbol
 from semiquant_ext.tables.study import TIME, Experiment, Period, Study
 
 

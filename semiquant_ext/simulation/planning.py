@@ -15,8 +15,8 @@ from semiquant_ext.simulation.cutting import changes_at_cut, obstacle
 from semiquant_ext.simulation.model import Model
 from semiquant_ext.simulation.periods import require_started
 from semiquant_ext.simulation.protocol import Request
-from semiquant_ext.simulation.sbml import symbol
 from semiquant_ext.simulation.stages import Dependence, Scope, Stage
+from semiquant_ext.tables.formulas import symbol
 from semiquant_ext.tables.study import Experiment
 
 

@@ -12,15 +12,11 @@ from sbmlmath import SBMLMathMLParser, TimeSymbol, avogadro
 from sympy.core.function import AppliedUndef
 
 from semiquant_ext.errors import InputError
+
+# ude still takes names_in from here.
+from semiquant_ext.tables.formulas import names_in as names_in
+from semiquant_ext.tables.formulas import symbol
 from semiquant_ext.tables.study import TIME
-
-
-def symbol(name: str) -> sympy.Symbol:
-    return sympy.Symbol(name, real=True)
-
-
-def names_in(formulas: Iterable[sympy.Basic]) -> set[str]:
-    return {s.name for formula in formulas for s in formula.free_symbols}
 
 
 def nodes(math: libsbml.ASTNode | None) -> Iterator[libsbml.ASTNode]:

@@ -22,8 +22,8 @@ from semiquant_ext.arrays import Floats, Ints
 from semiquant_ext.simulation.assignment import Assignment, positions
 from semiquant_ext.simulation.model import Model
 from semiquant_ext.simulation.protocol import Request
-from semiquant_ext.simulation.sbml import names_in
 from semiquant_ext.simulation.switches import entangled
+from semiquant_ext.tables.formulas import names_in
 
 
 class Dependence(NamedTuple):

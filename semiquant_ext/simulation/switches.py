@@ -7,7 +7,8 @@ from itertools import permutations
 import libsbml
 import sympy
 
-from semiquant_ext.simulation.sbml import Equations, names_in, nodes, triggered_events
+from semiquant_ext.simulation.sbml import Equations, nodes, triggered_events
+from semiquant_ext.tables.formulas import names_in
 from semiquant_ext.tables.study import TIME
 
 

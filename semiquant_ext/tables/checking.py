@@ -150,7 +150,3 @@ def to_number(text: str) -> float:
 
 def split_list(cell: str) -> list[str]:
     return cell.split(";") if cell else []
-
-
-def names_in(*formulas: sympy.Expr) -> set[str]:
-    return {symbol.name for formula in formulas for symbol in formula.free_symbols}

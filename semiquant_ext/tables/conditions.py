@@ -7,9 +7,9 @@ from dataclasses import replace
 import pandas as pd
 import sympy
 
-from semiquant_ext.tables.checking import Checker, names_in
+from semiquant_ext.tables.checking import Checker
 from semiquant_ext.tables.faults import misspelling_of
-from semiquant_ext.tables.formulas import ID
+from semiquant_ext.tables.formulas import ID, names_in
 from semiquant_ext.tables.numbers import NUMBER
 from semiquant_ext.tables.table import Table
 
@@ -77,7 +77,7 @@ def read_conditions(table: Checker, known: Set[str]) -> Conditions:
         )
     for column, targets in columns.items():
         values = table.formulas(column)
-        table.refuse_unknown(column, [names_in(value) for value in values], known)
+        table.refuse_unknown(column, [names_in([value]) for value in values], known)
         for name, target, value in zip(ids, targets, values, strict=True):
             if value is not sympy.nan:
                 conditions[name][target] = value

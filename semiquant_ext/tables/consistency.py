@@ -7,9 +7,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from semiquant_ext.tables.checking import Checker, names_in
+from semiquant_ext.tables.checking import Checker
 from semiquant_ext.tables.faults import Faults, quote, remedy
 from semiquant_ext.tables.files import ProblemFiles
+from semiquant_ext.tables.formulas import names_in
 from semiquant_ext.tables.sbml import ModelIds
 from semiquant_ext.tables.schema import Holds
 from semiquant_ext.tables.study import MEASUREMENT_KINDS, Study
@@ -57,7 +58,7 @@ def check_targets(
 ) -> None:
     """Conditions set the model's quantities, or ids that the observables use."""
     formulas = (f for o in study.observables for f in (o.formula, o.noise_formula))
-    settable = names_in(*formulas) - {"time"} | model.kinds.keys()
+    settable = names_in(formulas) - {"time"} | model.kinds.keys()
     faults.add_each(
         [name for name in targets if name not in settable],
         targets.__getitem__,
@@ -82,7 +83,7 @@ def check_outputs_are_set(table: Checker, study: Study, targets: Mapping[str, st
     if not outputs:
         return
     rows = study.measurements
-    needs = [names_in(o.formula, o.noise_formula) & outputs for o in study.observables]
+    needs = [names_in([o.formula, o.noise_formula]) & outputs for o in study.observables]
     pairs = pd.DataFrame({"observable": rows.observable, "experiment": rows.experiment})
     earliest = pairs.iloc[np.argsort(rows.time, kind="stable")].drop_duplicates().sort_index()
     unset = []

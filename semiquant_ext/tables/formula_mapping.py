@@ -12,9 +12,8 @@ from semiquant_ext.errors import InputError
 from semiquant_ext.mappings.base import Basis, Mapping, Shape, check_enough
 from semiquant_ext.options import real_number
 from semiquant_ext.row_formulas import argument, evaluate
-from semiquant_ext.tables.checking import names_in
 from semiquant_ext.tables.faults import quote
-from semiquant_ext.tables.formulas import parse_formula, symbol
+from semiquant_ext.tables.formulas import names_in, parse_formula, symbol
 
 OUTPUT = "y"
 
@@ -95,12 +94,12 @@ def _parts(text: str, coefficients: tuple[str, ...]) -> tuple[list[sympy.Expr], 
         raise InputError(f"the formula {quote(text)} cannot be read: {error}") from None
     if OUTPUT in coefficients:
         raise InputError(f"{OUTPUT} is the model's output. Give the coefficient another name.")
-    if missing := sorted({OUTPUT, *coefficients} - names_in(formula)):
+    if missing := sorted({OUTPUT, *coefficients} - names_in([formula])):
         raise InputError(f"the formula {quote(text)} does not use {quote(missing[0])}. Correct it.")
     linear = [symbol(name) for name in coefficients]
-    shapes = sorted(names_in(formula) - {OUTPUT, *coefficients})
+    shapes = sorted(names_in([formula]) - {OUTPUT, *coefficients})
     renamed = {symbol(name): argument(i) for i, name in enumerate([OUTPUT, *shapes])}
-    in_functions = names_in(*formula.atoms(sympy.Function))
+    in_functions = names_in(formula.atoms(sympy.Function))
     columns = [formula.diff(coefficient) for coefficient in linear]
     for name, column in zip(coefficients, columns, strict=True):
         if name in in_functions or column.has(*linear):

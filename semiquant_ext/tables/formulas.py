@@ -10,7 +10,7 @@ the prefixes ``+ - !``, and ``^``, which groups to the right.
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import sympy
@@ -55,6 +55,10 @@ _FUNCTIONS = (*_UNARY, *_LOG_BASES, *_EXTREMES, "pow", "piecewise")
 
 def symbol(name: str) -> sympy.Symbol:
     return sympy.Symbol(name, real=True)
+
+
+def names_in(formulas: Iterable[sympy.Basic]) -> set[str]:
+    return {s.name for formula in formulas for s in formula.free_symbols}
 
 
 def parse_formula(text: str, aliases: Mapping[str, str] | None = None) -> sympy.Expr:

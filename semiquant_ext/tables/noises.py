@@ -10,9 +10,9 @@ from semiquant_ext.noise.base import Noise
 from semiquant_ext.noise.censored import Censored
 from semiquant_ext.noise.ordered_probit import OrderedProbit
 from semiquant_ext.registry import NOISES
-from semiquant_ext.tables.checking import names_in, to_number
+from semiquant_ext.tables.checking import to_number
 from semiquant_ext.tables.faults import Faults, quote, remedy
-from semiquant_ext.tables.formulas import parse_formula
+from semiquant_ext.tables.formulas import names_in, parse_formula
 from semiquant_ext.tables.settings import Settings
 from semiquant_ext.tables.study import TIME, Observable, Study
 from semiquant_ext.tables.table import convert
@@ -67,9 +67,9 @@ def further_formula(
     except ValueError as error:
         raise InputError(f"{where}, {quote(given)}, cannot be read: {error}") from None
     known = {TIME.name, observable.id, *study.model_ids, *(p.id for p in study.parameters)}
-    known |= names_in(*observable.placeholders, *observable.noise_placeholders)
+    known |= names_in([*observable.placeholders, *observable.noise_placeholders])
     columns, faults = {}, Faults()
-    for used in sorted(names_in(formula) - known):
+    for used in sorted(names_in([formula]) - known):
         if used not in table.columns:
             hint = remedy(used, {*known, *table.columns}, "Add it to the parameter table.")
             raise InputError(f"{where} uses {quote(used)}, which is no id and no column. {hint}")

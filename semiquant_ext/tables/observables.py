@@ -5,9 +5,9 @@ from collections.abc import Set
 
 import numpy as np
 
-from semiquant_ext.tables.checking import Checker, names_in, split_list
+from semiquant_ext.tables.checking import Checker, split_list
 from semiquant_ext.tables.faults import quote
-from semiquant_ext.tables.formulas import ID, symbol
+from semiquant_ext.tables.formulas import ID, names_in, symbol
 from semiquant_ext.tables.study import Observable
 from semiquant_ext.tables.table import Cells, convert
 
@@ -23,7 +23,7 @@ def read_observables(table: Checker, known: Set[str]) -> tuple[Observable, ...]:
     table.require("observableFormula")
     table.require("noiseFormula", hint="Give the noise scale: a number, an id or a formula.")
     formulas, noises = table.formulas("observableFormula"), table.formulas("noiseFormula")
-    in_formula, in_noise = [names_in(f) for f in formulas], [names_in(f) for f in noises]
+    in_formula, in_noise = [names_in([f]) for f in formulas], [names_in([f]) for f in noises]
 
     if table.table.schema.version == 1:
         in_either = [first | second for first, second in zip(in_formula, in_noise, strict=True)]

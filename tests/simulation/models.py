@@ -14,7 +14,7 @@ import yaml
 
 from semiquant_ext.simulation.amici_simulator import AmiciSimulator
 from semiquant_ext.simulation.protocol import Request
-from semiquant_ext.simulation.sbml import symbol
+from semiquant_ext.tables.formulas import symbol
 from semiquant_ext.tables.read import read_study
 
 INF = np.inf
