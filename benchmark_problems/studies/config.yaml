@@ -41,7 +41,6 @@ sizes:
     inference:
       m1: {data_sets: 6, starts: 6, subsets: 1}
       m2: {data_sets: 10, starts: 5}
-      m3: {data_sets: 1, starts: 8}
       m4: {data_sets: 3, starts: 8, subsets: 1, unknown: [2, 5, 8]}
     glycolysis:
       single_starts: 6

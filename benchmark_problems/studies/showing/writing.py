@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
-from PIL import Image
 from scipy import stats
 
 from benchmark_problems.bench.rates import LEVEL
@@ -88,9 +87,7 @@ def with_margin(values: ArrayLike, digits: int = 3) -> str:
 def write(output: Path, page: Page) -> None:
     """The Markdown file comes last, because it tells Snakemake that all is there."""
     image = output.with_suffix(".png")
-    page.figure.savefig(image, dpi=100)
-    # A palette makes it a third of the size, which matters for those that the manual keeps.
-    Image.open(image).convert("RGB").quantize(255, Image.Quantize.MAXCOVERAGE).save(image)
+    page.figure.savefig(image, dpi=90)
     parts = [f"# {page.title}", f"![]({image.name})"]
     for name, table in page.tables.items():
         table.to_csv(output.with_name(f"{output.stem}_{name}.tsv"), sep="\t", index=False)
