@@ -131,8 +131,8 @@ def _add_stat5(plan: Plan, counts: dict[Scenario, int]) -> None:
         training = {} if scenario == 3 else {"mechanistic_starts": 0}
         training |= {"penalty": 0} if name.endswith("no_penalty") else {}
         arm = {"arm": name, "starts": starts, "data_set": scenario, "training": training}
-        arm["origin"] = "measured" if plan.collection else "synthetic"
-        plan.add_training("stat5", name, [arm])
+        origin = "measured" if plan.collection else "synthetic"
+        plan.add_training("stat5", name, [{**arm, "origin": origin}])
     if plan.collection:
         plan.generated["stat5"]["collection"] = str(plan.collection)
     elif "stat5" in plan.studies:
