@@ -49,6 +49,10 @@ def test_the_readme_lists_each_page():
     assert linked >= PAGES.keys() - {"README.md", "index.md"}
 
 
+def test_no_page_has_a_name_that_sphinx_overwrites():
+    assert not PAGES.keys() & {"search.md", "genindex.md", "py-modindex.md"}
+
+
 def test_the_architecture_page_has_the_code_s_layers():
     table = text("architecture.md").partition("## Layout")[2].partition("\n## ")[0]
     rows = [re.findall(r"`(\w+)`", cell) for cell in re.findall(r"^\| (`.*?) \|", table, re.M)]
