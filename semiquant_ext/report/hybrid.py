@@ -56,6 +56,17 @@ class HybridReport:
         """None if the leaders are so few that their range would pass for certainty."""
         return self.fit.parameters if len(self.fit.leaders) >= _ENOUGH_LEADERS else None
 
+    @property
+    def notes(self) -> list[str]:
+        nll = self.fit.criteria.set_index("model")["nll"]
+        if not (gap := self.best["nll"] - nll.get("mechanistic", np.inf)) > _CLEAR_GAP:
+            return []
+        return [
+            f"The model fits better without its networks, by {gap:.1f} in the negative "
+            "log-likelihood, so they have not learned all that the readings hold. Run more starts, "
+            "weaken the penalty (--train penalty=[0.001,1]), or give them any input that they lack."
+        ]
+
     def knowledge(self) -> Answer:
         question, table, count = (
             "Which parameters are known?",

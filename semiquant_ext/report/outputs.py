@@ -1,5 +1,7 @@
 """Writes everything that is derived from a run's starts and analyses."""
 
+from dataclasses import replace
+
 import pypesto
 from pypesto.store import write_result
 
@@ -34,6 +36,7 @@ def write_outputs(folder: RunFolder, result: pypesto.Result) -> None:
         analyses.write_tables(folder)
         if trained:
             (hybrid := HybridReport.load(trained, folder, fit.values)).write(folder)
+            best = replace(best, notes=(*best.notes, *hybrid.notes))
         else:
             folder.write_table("fisher_intervals.tsv", fisher := fisher_frame(fit))
         folder.write_table("parameters.tsv", parameter_frame(result.problem, best))

@@ -12,9 +12,6 @@ from sbmlmath import SBMLMathMLParser, TimeSymbol, avogadro
 from sympy.core.function import AppliedUndef
 
 from semiquant_ext.errors import InputError
-
-# ude still takes names_in from here.
-from semiquant_ext.tables.formulas import names_in as names_in
 from semiquant_ext.tables.formulas import symbol
 from semiquant_ext.tables.study import TIME
 

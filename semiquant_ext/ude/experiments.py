@@ -10,8 +10,8 @@ from semiquant_ext.arrays import Floats, Ints
 from semiquant_ext.simulation.assignment import Assignment, evaluator, positions
 from semiquant_ext.simulation.periods import require_started, start_time
 from semiquant_ext.simulation.protocol import Request, SimulationError
-from semiquant_ext.simulation.sbml import names_in
 from semiquant_ext.simulation.solvers import MOST_STEADY_DRIFT, STEADY_FACTOR
+from semiquant_ext.tables.formulas import names_in
 from semiquant_ext.tables.study import TIME, Experiment
 from semiquant_ext.ude.kernels import Kernels, Setting
 from semiquant_ext.ude.system import System

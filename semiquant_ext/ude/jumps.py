@@ -10,8 +10,9 @@ from typing import NamedTuple
 import sympy
 from sympy.core.relational import Relational
 
-from semiquant_ext.simulation.sbml import Equations, names_in, symbol, triggered_events
+from semiquant_ext.simulation.sbml import Equations, triggered_events
 from semiquant_ext.simulation.switches import Switch, scheduled_times
+from semiquant_ext.tables.formulas import names_in, symbol
 from semiquant_ext.tables.study import TIME
 from semiquant_ext.ude.kinetics import Formulas, unsupported
 

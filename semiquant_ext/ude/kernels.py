@@ -19,6 +19,7 @@ from sympy.utilities.lambdify import implemented_function
 from semiquant_ext.simulation.assignment import as_function
 from semiquant_ext.simulation.cache import cache_folder
 from semiquant_ext.simulation.protocol import SimulationError
+from semiquant_ext.tables.formulas import symbol
 from semiquant_ext.tables.study import TIME
 from semiquant_ext.ude import network
 from semiquant_ext.ude.system import Code
@@ -164,7 +165,7 @@ class Kernels:
     def observe(self, times: Any, states: Any, setting: Setting) -> Any:
         """At each time: the outputs, the states, the networks' inputs and their terms."""
         code, given = self._code, self._given(setting)
-        symbols = [sympy.Symbol(name, real=True) for name in code.states]
+        symbols = [symbol(name) for name in code.states]
         formulas = (*code.outputs, *symbols, *code.inputs, *code.terms)
         return jax.vmap(lambda time, x: self._values(formulas, time, x, given))(times, states)
 

@@ -6,7 +6,8 @@ import libsbml
 import sympy
 
 from semiquant_ext.errors import InputError
-from semiquant_ext.simulation.sbml import Equations, names_in, symbol
+from semiquant_ext.simulation.sbml import Equations
+from semiquant_ext.tables.formulas import names_in, symbol
 from semiquant_ext.tables.study import TIME
 
 Formulas = dict[str, sympy.Expr]

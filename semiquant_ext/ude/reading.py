@@ -18,7 +18,7 @@ from semiquant_ext.objective.evaluator import Evaluator, Point
 from semiquant_ext.search.confidence import count_converged
 from semiquant_ext.search.results import TRAINING
 from semiquant_ext.simulation.protocol import SimulationError
-from semiquant_ext.simulation.sbml import symbol
+from semiquant_ext.tables.formulas import symbol
 from semiquant_ext.tables.hybrid import weights as entries
 from semiquant_ext.ude.course import hybrid_of
 from semiquant_ext.ude.hyperparameters import Hyperparameters

@@ -10,7 +10,8 @@ import sympy
 from semiquant_ext.errors import InputError
 from semiquant_ext.simulation.assignment import positions
 from semiquant_ext.simulation.periods import Periods, Recipe
-from semiquant_ext.simulation.sbml import Equations, names_in, read_equations, symbol
+from semiquant_ext.simulation.sbml import Equations, read_equations
+from semiquant_ext.tables.formulas import names_in, symbol
 from semiquant_ext.tables.hybrid import weights as entries
 from semiquant_ext.tables.hybrid.declaration import Hybrid
 from semiquant_ext.tables.hybrid.networks import ADD_TO, DERIVATIVE, OBSERVABLE, RATE, VALUE, Site

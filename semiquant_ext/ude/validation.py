@@ -9,7 +9,7 @@ from semiquant_ext.errors import InputError
 from semiquant_ext.inner.likelihood import Evaluation
 from semiquant_ext.objective.evaluator import Evaluator, Point
 from semiquant_ext.simulation.protocol import SimulationError
-from semiquant_ext.simulation.sbml import names_in
+from semiquant_ext.tables.formulas import names_in
 from semiquant_ext.tables.hybrid.training import Training
 from semiquant_ext.tables.layout import Layout
 from semiquant_ext.tables.restriction import usable_rows

@@ -9,7 +9,7 @@ import semiquant_ext as sq
 from benchmark_problems.hybrid.problems import whole_glycolysis
 from semiquant_ext.examples import locate
 from semiquant_ext.simulation.protocol import Accuracy
-from semiquant_ext.simulation.sbml import symbol
+from semiquant_ext.tables.formulas import symbol
 from semiquant_ext.tables.read import read_study
 from semiquant_ext.tables.sources import load_files
 from semiquant_ext.ude.simulator import JaxSimulator

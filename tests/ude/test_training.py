@@ -14,6 +14,7 @@ from scipy import stats
 
 import semiquant_ext as sq
 from semiquant_ext.cli import main
+from semiquant_ext.report.hybrid import HybridReport
 from semiquant_ext.search.space import Region
 from semiquant_ext.ude.teacher import Teacher
 from semiquant_ext.ude.trainer import Trainer
@@ -95,6 +96,17 @@ def test_criteria_prefer_the_hybrid_to_the_wrong_mechanism(run):
         len(pypesto.store.read_result(str(run / "result.h5"), optimize=True).optimize_result)
         == STARTS
     )
+
+
+def test_a_hybrid_that_fits_worse_than_the_mechanism_says_so(run):
+    assert summary(run)["notes"] == []
+    result = sq.load_run(run)
+    result.optimize_result.list[0]["training"] = json.dumps(
+        json.loads(result.optimize_result.list[0]["training"]) | {"nll": 1000.0}
+    )
+    (note,) = HybridReport(sq.hybrid_fit(result), None).notes
+    gap = 1000 - table(run, "criteria.tsv")["nll"][0]
+    assert f"fits better without its networks, by {gap:.1f}" in note
 
 
 def test_a_resumed_run_is_the_unbroken_one_and_gets_its_formula(run, tmp_path, capsys):

@@ -19,7 +19,7 @@ _DEFAULT: dict[str, Any] = {
     "activation": ACTIVATIONS,
     "normalisation": ("size", "asinh"),
     "learning_rate": (1e-4, 0.1),
-    "penalty": (1.0, 1000.0),
+    "penalty": (0.03, 1000.0),
     "unpenalised": 0.0,
     "sparsity": 0.0,
     "validate_every": 4,
