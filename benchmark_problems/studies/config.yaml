@@ -43,6 +43,7 @@ sizes:
       m2: {data_sets: 10, starts: 5}
       m4: {data_sets: 3, starts: 8, subsets: 1, unknown: [2, 5, 8]}
     glycolysis:
+      penalty_range: [1, 1000]
       single_starts: 6
       starts: 25
       grid_starts: 10

@@ -107,6 +107,8 @@ def make_plan(
 
 def _add_glycolysis(plan: Plan, entry: Glycolysis) -> None:
     def arm(name: str, starts: int, data_set: str = _USUAL_DATA, **training: Any) -> Record:
+        if entry.penalty_range and "recipe" not in training:
+            training.setdefault("penalty", list(entry.penalty_range))
         training = {"recipe": entry.recipe, "mechanistic_starts": 0} | training
         return {"arm": name, "starts": starts, "data_set": data_set, "training": training}
 

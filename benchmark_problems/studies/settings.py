@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
 
 from benchmark_problems.definitions import NAMES, read_definition
 from semiquant_ext import InputError
@@ -50,6 +50,7 @@ class Readings(Section):
 
 class Glycolysis(Section):
     recipe: Literal["default", "paper"] = "default"
+    penalty_range: tuple[PositiveFloat, PositiveFloat] | None = None
     single_starts: Count
     starts: Count
     grid_starts: Count
