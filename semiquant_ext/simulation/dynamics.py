@@ -22,10 +22,9 @@ from semiquant_ext.simulation.sbml import (
     ids_in,
     moving_ids,
     name_nodes,
-    names_in,
-    symbol,
     triggered_events,
 )
+from semiquant_ext.tables.formulas import names_in, symbol
 from semiquant_ext.tables.study import TIME
 
 ID, UNIT, VALUE, FIRES = "id_", "unit_", "value_", "fires_"
