@@ -48,8 +48,8 @@ class _Logging(Space):
         return point
 
     def blocked(self, end: Point) -> bool:
-        """Whether a last step failed, or gained and then had no derivatives."""
-        return min(self.seen[-3:]) < end.value - 1e-3
+        """Whether a last step failed, or any step went lower and then had no derivatives."""
+        return min(*self.seen[-3:], *filter(math.isfinite, self.seen)) < end.value - 1e-3
 
 
 class Trace:

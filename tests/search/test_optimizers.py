@@ -1,6 +1,3 @@
-import itertools
-from types import SimpleNamespace
-
 import numpy as np
 import pypesto.optimize
 import pytest
@@ -146,9 +143,8 @@ def test_a_refinement_cut_short_keeps_its_gains_and_is_repeated_on_resume(
     unrefined = fits.fit(plain[0], **options).optimize_result.fval[0]
     options["refine"] = "gntr"
     whole = fits.fit(plain[0], **options)
-    # Each point that the refinement tries takes half of the time.
-    clock = SimpleNamespace(monotonic=itertools.count(step=500).__next__)
-    monkeypatch.setattr("semiquant_ext.search.deadline.time", clock)
+    # The time is up after the refinement's first point, in a worker that is no fork too.
+    monkeypatch.setattr("semiquant_ext.search.multistart._PUNCTUAL", 1e-15)
     (cut,) = fits.fit(plain[0], **options, out=tmp_path, max_time=1000).optimize_result.list
     assert cut.message == sq.load_run(tmp_path).optimize_result.message[0] == "time limit"
     assert cut.fval == plain[0].objective(cut.x) < unrefined
