@@ -8,6 +8,7 @@ import pypesto
 
 from semiquant_ext.arrays import Floats
 from semiquant_ext.errors import SemiquantError
+from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.objective.smoothing import best_candidates, open_choices, with_mappings
 from semiquant_ext.runs.folder import RunFolder
 from semiquant_ext.runs.tasks import Execution
@@ -56,6 +57,11 @@ class Course:
             limit = limit and max(began + limit - time.monotonic(), 1e-9)
         return self._search(with_mappings(problem, choices), count, limit, folder)
 
+    def guarded(self, problem: pypesto.Problem) -> Objective:
+        """Its objective, watched for hung simulations unless the user has timed the starts."""
+        timed = self.execution.task_timeout is not None
+        return problem.objective if timed else watched(problem.objective)
+
     def _first_fit(self, problem: pypesto.Problem, folder: RunFolder | None) -> Floats | None:
         """Its best point, or None if the time ran out.
 
@@ -73,9 +79,7 @@ class Course:
     def _search(
         self, problem: pypesto.Problem, count: int, limit: float | None, folder: RunFolder | None
     ) -> pypesto.Result:
-        timed = self.execution.task_timeout is not None
-        objective = problem.objective if timed else watched(problem.objective)
-        searcher = Searcher(objective, Region.of(problem), self.search, self.seed)
+        searcher = Searcher(self.guarded(problem), Region.of(problem), self.search, self.seed)
         execution = replace(self.execution, max_time=limit)
         outcomes = run_stages(searcher, self.given, count, execution, folder)
         return gather(problem, outcomes, self.search.identity()["optimizer"])

@@ -70,11 +70,13 @@ def run_stages(
                 worker = replace(worker, seconds=_PUNCTUAL * left)
         return interim | run(stage, partial(worker.go_on, choice, points), points)
 
-    # Asking for fewer starts than the folder holds must not drop the others from its results.
-    numbers = {*range(count), *(folder.store(STARTS).load() if folder else ())}
-    return _through_stages(
-        run(STARTS, partial(sharing(count).start, given), sorted(numbers)), go_on
-    )
+    numbers = start_numbers(count, folder)
+    return _through_stages(run(STARTS, partial(sharing(count).start, given), numbers), go_on)
+
+
+def start_numbers(count: int, folder: RunFolder | None) -> list[int]:
+    """Asking for fewer starts than the folder holds must not drop the others from its results."""
+    return sorted({*range(count), *(folder.store(STARTS).load() if folder else ())})
 
 
 def load_stages(folder: RunFolder) -> Outcomes:

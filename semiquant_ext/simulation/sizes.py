@@ -4,7 +4,6 @@ A pilot simulation measures them once, in the middle of the bounds. It needs to 
 few orders of magnitude: the default absolute tolerance is eight orders below the relative one.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -56,7 +55,7 @@ class Pilot:
     def __init__(self, study: Study) -> None:
         rows = study.measurements
         self._parameters = np.array([parameter.middle for parameter in study.parameters])
-        starts = np.array([_first_start(experiment) for experiment in study.experiments])
+        starts = np.array([experiment.start for experiment in study.experiments])
         spans = rows.time - starts[rows.experiment]
         self._duration = float(spans[np.isfinite(spans)].max(initial=1.0))
         chosen = _spread(np.arange(len(starts)), MOST_EXPERIMENTS)
@@ -102,10 +101,6 @@ def _states_at(times: list[Floats], model: Model, atol: float) -> Request:
         free=np.empty(0, dtype=np.intp),
         accuracy=Accuracy(rtol=1e-4, atol=atol, max_steps=20_000, scaled=False),
     )
-
-
-def _first_start(experiment: Experiment) -> float:
-    return next(period.start for period in experiment.periods if math.isfinite(period.start))
 
 
 def _spread(values: Floats | Ints, most: int) -> np.ndarray:

@@ -94,6 +94,11 @@ class Experiment:
     periods: tuple[Period, ...]
     """In order of time. The last one has a finite start."""
 
+    @property
+    def start(self) -> float:
+        """After any pre-equilibration."""
+        return next(period.start for period in self.periods if math.isfinite(period.start))
+
 
 @dataclass(frozen=True)
 class Overrides:

@@ -16,11 +16,16 @@ from semiquant_ext.objective.smoothing import open_choices
 from semiquant_ext.runs.folder import RunFolder
 from semiquant_ext.runs.tasks import run_tasks
 from semiquant_ext.search.identity import edited_like, standalone_files
-from semiquant_ext.search.multistart import STARTS, Outcomes, count_pending, load_stages
+from semiquant_ext.search.multistart import (
+    STARTS,
+    Outcomes,
+    count_pending,
+    load_stages,
+    start_numbers,
+)
 from semiquant_ext.search.results import TRAINING, gather
 from semiquant_ext.search.settings import DEFAULT, SearchSettings
 from semiquant_ext.search.space import Region
-from semiquant_ext.search.watch import watched
 from semiquant_ext.tables.hybrid.declaration import Hybrid
 from semiquant_ext.tables.hybrid.joining import without_networks
 from semiquant_ext.tables.hybrid.weights import Architecture
@@ -74,12 +79,11 @@ def train(
         best = mechanistic.problem.objective.explain(mechanistic.optimize_result.list[0].x)
         found = best.parameters | best.inner_parameters
         begin_at = np.array([found.get(p.id, np.nan) for p in evaluator.layout.parameters])
-    timed = course.execution.task_timeout is not None
-    objective = problem.objective if timed else watched(problem.objective)
+    objective = course.guarded(problem)
     given = np.array([evaluator.workspace(x) for x in course.given])
     trainer = Trainer(Teacher(objective, Region.of(problem), hybrid, begin_at), course.seed, given)
     store = folder.store(STARTS) if folder else None
-    numbers = sorted({*range(count), *(store.load() if store else ())})
+    numbers = start_numbers(count, folder)
     left = limit and max(began + limit - time.monotonic(), 1e-9)
     outcomes = run_tasks(trainer.start, numbers, replace(course.execution, max_time=left), store)
     return _gathered(problem, hybrid, outcomes, mechanistic)

@@ -32,7 +32,7 @@ class Plan:
     def __init__(self, system: System, experiment: Experiment, request: Request, probes: Ints):
         self.probes, self.time, self.output = probes, request.time[probes], request.output[probes]
         starts = [period.start for period in experiment.periods]
-        require_started(experiment, min(filter(math.isfinite, starts)), self.time.min())
+        require_started(experiment, experiment.start, self.time.min())
         within = np.searchsorted(starts, self.time, side="right") - 1
         live = {system.table[entry] for entry in request.free if entry < system.n_plain}
         self.periods = []

@@ -74,7 +74,7 @@ class Scorer:
 
     def _grid(self, experiment: int) -> Floats:
         study = self._evaluator.layout.study
-        start = min(p.start for p in study.experiments[experiment].periods if np.isfinite(p.start))
+        start = study.experiments[experiment].start
         times = study.measurements.time[study.measurements.experiment == experiment]
         end = times.max() if self._truth.until is None else max(self._truth.until, start)
         count = self._truth.points

@@ -170,14 +170,10 @@ def _checked_times(times: ArrayLike, study: Study, experiments: list[int]) -> Fl
         numbers = np.unique(np.asarray(times, dtype=float))
     except (TypeError, ValueError):
         numbers = np.empty(0)
-    start = max(_start(study, experiment) for experiment in experiments)
+    start = max(study.experiments[experiment].start for experiment in experiments)
     if not (0 < len(numbers) <= MOST_TIMES and (numbers >= start).all()):
         raise InputError(f"times must be 1 to {MOST_TIMES} numbers from {start:g} on, or inf.")
     return numbers
-
-
-def _start(study: Study, experiment: int) -> float:
-    return min(p.start for p in study.experiments[experiment].periods if np.isfinite(p.start))
 
 
 def _grid(study: Study, experiment: int) -> Floats:
@@ -186,7 +182,7 @@ def _grid(study: Study, experiment: int) -> Floats:
     times = rows.time[rows.experiment == experiment]
     times = times if len(times) else rows.time
     finite = times[np.isfinite(times)]
-    course = np.linspace(_start(study, experiment), finite.max(initial=0), _TIMES)
+    course = np.linspace(study.experiments[experiment].start, finite.max(initial=0), _TIMES)
     return np.union1d(course if len(finite) else finite, times[np.isinf(times)])
 
 

@@ -30,7 +30,7 @@ def place_knots(evaluator: Evaluator, segments: int, placement: str | Sequence[f
         if obstacle := obstacle_to_cutting(evaluator.simulator, index):
             obstacles.append(obstacle)
             continue
-        begin = min(p.start for p in study.experiments[index].periods if np.isfinite(p.start))
+        begin = study.experiments[index].start
         shares = np.arange(1, segments) / segments
         if placement == "time":
             cuts = begin + shares * (times[-1] - begin)
