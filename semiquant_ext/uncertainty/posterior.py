@@ -66,7 +66,8 @@ class Posterior(Analysis):
 def summarise(fit: Fit, draws: Floats, level: float) -> pd.DataFrame:
     from arviz_stats.base import array_stats
 
-    slots = fit.reported
+    # Where only a spline is estimated, its coefficients must show whether the chains converge.
+    slots = fit.reported if len(fit.reported) else fit.region.free
     own, axes = draws[:, :, 1 + slots], {"chain_axis": 0, "draw_axis": 1}
     lower, median, upper = quantiles(own.reshape(-1, len(slots)), level)
     with np.errstate(all="ignore"):
@@ -81,9 +82,8 @@ def summarise(fit: Fit, draws: Floats, level: float) -> pd.DataFrame:
 
 def doubts(table: pd.DataFrame) -> list[str]:
     """Empty if the chains have converged. An inner optimum that stays on a bound has no R-hat."""
-    stuck = table["rHat"].isna().all()
     table = table.assign(ess=table[["essBulk", "essTail"]].min(axis=1)).set_index("parameterId")
-    faults = ["no chain has moved"] if stuck and len(table) else []
+    faults = ["no chain has moved"] if table["rHat"].isna().all() else []
     if (r_hat := table["rHat"]).max() > MOST_R_HAT:
         faults.append(f"R-hat is {r_hat.max():.3f} for {r_hat.idxmax()}, above {MOST_R_HAT}")
     if (ess := table["ess"]).min() < LEAST_ESS:

@@ -5,7 +5,8 @@ Where a bound is infinite:
 
 - a positive factor (a scale or a noise scale) is log-uniform within 1000 times its estimate;
 - any other is uniform within 10 sizes of its estimate, and a spline's coefficient within 2. A size
-  is the change that moves a prediction across the range of its readings, or the estimate itself.
+  is the change that moves a prediction across the range of its readings. For a parameter that
+  moves none directly it is the standard error. It is at least the estimate itself.
 
 A spline's bending is normal as well: its penalty as it stands for a noise of 5% of that range.
 """
@@ -17,10 +18,14 @@ import numpy as np
 from semiquant_ext.arrays import Bools, Floats, groups_of, spread
 from semiquant_ext.inner.curves import Curve
 from semiquant_ext.tables.layout import Layout
+from semiquant_ext.tables.priors import as_prior
+from semiquant_ext.uncertainty.fisher import Fisher
 from semiquant_ext.uncertainty.fit import Fit
 
 _FACTOR, _SIZES, _COEFFICIENT_SIZES = 1000.0, 10.0, 2.0
 _TYPICAL_NOISE = 0.05
+# The support holds a prior of the table up to this share of its mass, on each open side.
+_TAIL = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,18 +47,24 @@ class Support:
                 slots = curve.slots[curve.basis.reversible]
                 (lower if values[slots].sum() >= 0 else upper)[slots] = 0.0
         stated = np.array([parameter.prior is not None for parameter in parameters], bool)
-        sizes = _sizes(fit)
+        factor, is_open = fit.is_factor & ~stated, np.isinf(upper - lower)
+        sizes = _sizes(fit, is_open & ~stated & ~factor)
         reach = np.where(stated, _FACTOR, _SIZES) * np.maximum(sizes, np.abs(values))
         reach = np.where(fit.is_coefficient, _COEFFICIENT_SIZES * sizes, reach)
+        for slot in np.flatnonzero(is_open):
+            if (prior := parameters[slot].prior) is not None:
+                shares, bounds = np.array([_TAIL, 1 - _TAIL]), (lower[slot], upper[slot])
+                ends = as_prior(prior, parameters[slot]).quantiles(shares, *bounds)
+                reach[slot] = max(reach[slot], *np.abs(ends - values[slot]))
         reach = np.where(reach > 0, reach, _SIZES)
-        factor = fit.is_factor & ~stated
-        lower = np.where(factor & (lower == 0), values / _FACTOR, lower)
-        upper = np.where(factor, values * _FACTOR, upper)
         on_log = [p.scale != "lin" and (p.prior is None or p.prior.on_scale) for p in parameters]
+        log_uniform = factor | on_log
+        lower = np.where(log_uniform & ~stated & (lower == 0), values / _FACTOR, lower)
+        upper = np.where(factor, values * _FACTOR, upper)
         return cls(
             np.where(np.isinf(lower), values - reach, lower),
             np.where(np.isinf(upper), values + reach, upper),
-            factor | on_log,
+            log_uniform,
         )
 
 
@@ -74,8 +85,8 @@ def with_bending_priors(layout: Layout) -> Layout:
     return replace(layout, likelihood=replace(likelihood, curves=curves))
 
 
-def _sizes(fit: Fit) -> Floats:
-    """0 for a parameter that moves no prediction directly."""
+def _sizes(fit: Fit, needed: Bools) -> Floats:
+    """Of parameters that move no prediction directly, only the ``needed`` ones get a size."""
     evaluation, count = fit.point.evaluation, len(fit.values)
     likelihood, sizes = evaluation.likelihood, np.zeros(count)
     arguments = likelihood.signal.arguments
@@ -90,4 +101,11 @@ def _sizes(fit: Fit) -> Floats:
         heights = np.abs(placement.design).max(axis=0)
         span = spread(likelihood.readings[curve.rows])
         sizes[curve.slots] = span / np.where(heights > 0, heights, 1.0)
+        if not np.isnan(fit.layout.study.measurements.category[curve.rows[0]]):
+            thresholds = likelihood.noise_formulas[2].arguments[0, curve.rows]
+            sizes[thresholds[thresholds < count]] = span
+    free = fit.region.free
+    if len(indirect := free[needed[free] & (sizes[free] == 0) & ~fit.logarithmic[free]]):
+        errors = Fisher(fit, indirect).errors[indirect]
+        sizes[indirect] = np.where(np.isfinite(errors), errors, 0.0)
     return sizes
