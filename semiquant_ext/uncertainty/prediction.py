@@ -24,7 +24,12 @@ from semiquant_ext.tables.study import Study
 from semiquant_ext.uncertainty.fit import Fit
 from semiquant_ext.uncertainty.posterior import Posterior, each_draw, quantiles
 from semiquant_ext.uncertainty.probing import Probing, curve_of_row, transformed_rows
-from semiquant_ext.uncertainty.scenarios import base_experiment, experiment_ids, new_experiments
+from semiquant_ext.uncertainty.scenarios import (
+    base_experiment,
+    experiment_ids,
+    new_experiments,
+    values_in_formulas,
+)
 from semiquant_ext.uncertainty.subject import Analysis, Subject
 
 _DRAWS, _TIMES = 500, 41
@@ -57,7 +62,10 @@ class Predictor:
         base, count = base_experiment(study, like), len(study.experiments)
         self._models = {e: e for e in (range(count) if like is None else [base])}
         """For each experiment to predict, the measured one that it is like."""
+        self._in_formulas: dict[int, dict[int, float]] = {}
         if conditions is not None and (new := new_experiments(study, conditions, base)):
+            for experiment, condition in enumerate(conditions.items(), count):
+                self._in_formulas[experiment] = values_in_formulas(fit.layout, *condition)
             self._models = dict.fromkeys(range(count, count + len(new)), base)
             study = replace(study, experiments=study.experiments + new)
             kind, settings = SIMULATORS.resolve(fit.layout.settings.simulator, "simulator")
@@ -101,7 +109,8 @@ class Predictor:
     def _summary(self, members: Members, count: int, level: float, experiment: int) -> Record:
         fit, model, name = self._fit, self._models[experiment], self._names[experiment]
         times = _grid(fit.layout.study, model) if self._times is None else self._times
-        course = _Course(fit, self._simulator, experiment, _rows(fit.layout.study, model), times)
+        rows, given = _rows(fit.layout.study, model), self._in_formulas.get(experiment, {})
+        course = _Course(fit, self._simulator, experiment, rows, times, given)
         best, values = explain(fit.point).mappings, []
         try:
             estimate = course.at(fit.point.evaluation.workspace, best)
@@ -122,9 +131,16 @@ class _Course:
     """Of one experiment: the states, the outputs like some rows', and those that are mapped."""
 
     def __init__(
-        self, fit: Fit, simulator: Simulator, experiment: int, rows: Ints, times: Floats
+        self,
+        fit: Fit,
+        simulator: Simulator,
+        experiment: int,
+        rows: Ints,
+        times: Floats,
+        given: dict[int, float],
     ) -> None:
-        layout, self._simulator = fit.layout, simulator
+        """``given`` are the experiment's own values for parameters of the observables, by slot."""
+        layout, self._simulator, self._given = fit.layout, simulator, given
         states = simulator.state_ids() if isinstance(simulator, StateSimulator) else ()
         like, when = np.repeat(rows, len(times)), np.tile(times, len(rows))
         self._probing = Probing(fit.objective.evaluator, like, when)
@@ -154,7 +170,9 @@ class _Course:
         report_progress(LONGEST_SILENCE)
         with np.errstate(all="ignore"):
             values = self._simulator.simulate(self._request, workspace[: self._n_table]).values
-            outputs = self._probing.outputs(workspace, values[self._n_hidden :])
+            own = workspace.copy()
+            own[list(self._given)] = list(self._given.values())
+            outputs = self._probing.outputs(own, values[self._n_hidden :])
             readings = [mappings[label](outputs[part]) for label, part in self._mapped]
         return np.concatenate([values[: self._n_hidden], outputs, *readings])
 

@@ -11,6 +11,7 @@ from semiquant_ext.errors import InputError, suggest
 from semiquant_ext.options import real_number
 from semiquant_ext.tables.consistency import check_targets
 from semiquant_ext.tables.faults import Faults
+from semiquant_ext.tables.layout import Layout
 from semiquant_ext.tables.sbml import read_model_ids
 from semiquant_ext.tables.study import Experiment, Study
 
@@ -54,3 +55,16 @@ def new_experiments(study: Study, conditions: Any, base: int) -> tuple[Experimen
                 periods[i] = replace(periods[i], changes=periods[i].changes | {target: number})
         experiments.append(Experiment(str(name), tuple(periods)))
     return tuple(experiments)
+
+
+def values_in_formulas(layout: Layout, name: str, changes: Mapping[str, Any]) -> dict[int, float]:
+    """By slot: those of a new condition's values that the observables read past the simulator."""
+    study = layout.study
+    slots = {parameter.id: slot for slot, parameter in enumerate(study.parameters)}
+    read = {t for t in changes if t in slots and slots[t] in layout.likelihood.signal.arguments}
+    if idle := sorted(changes.keys() - read - study.model_ids - study.condition_targets):
+        raise InputError(
+            f"condition {name}: {idle[0]!r} has no effect on what is predicted. It is a "
+            "placeholder, a noise parameter, or a scale that a mapping has replaced. Leave it out."
+        )
+    return {slots[target]: float(changes[target]) for target in read}

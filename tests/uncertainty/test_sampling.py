@@ -9,7 +9,16 @@ from semiquant_ext.uncertainty.mixture import Mixture
 from semiquant_ext.uncertainty.proposal import Proposal
 from semiquant_ext.uncertainty.transport import _cut_normal
 from tests import chain
-from tests.uncertainty.problems import FIXED_K1, FIXED_K2, QUIET, at_truth, plain, relative, row
+from tests.uncertainty.problems import (
+    FIXED_K1,
+    FIXED_K2,
+    QUIET,
+    at_truth,
+    plain,
+    relative,
+    row,
+    squares,
+)
 
 READINGS = chain.measurements(lambda y: 1 + 2 * y, 0.3)[::2]
 RATES = np.geomspace(0.05, 1.0, 600)
@@ -162,3 +171,65 @@ def test_each_move_keeps_its_mixture_and_the_inner_normals(move):
     np.testing.assert_allclose(
         ratios, np.log(mixed("pdf", first) / mixed("pdf", states[:, 0])), atol=1e-9
     )
+
+
+@pytest.mark.parametrize(
+    ("lower", "prior", "expected"),
+    [(-np.inf, "normal", stats.norm(0, 2)), (0, "laplace", stats.expon(0, 2))],
+)
+def test_an_unbounded_prior_is_whole_beside_an_estimate_near_zero(tmp_path, lower, prior, expected):
+    stated = {"objectivePriorType": prior, "objectivePriorParameters": "0;2"}
+    unseen = chain.parameter("k2", 1e-6, lower, np.inf, "lin", **stated)
+    found = sq.sample(at_truth(plain(tmp_path, [FIXED_K1, unseen], "A")), 500, 2, **QUIET)
+    assert_distribution(found.draws["k2"], row(found, "k2").essTail, expected.cdf)
+
+
+def test_an_unbounded_rate_near_zero_is_not_held_to_its_own_size(tmp_path):
+    readings = chain.measurements()
+    readings = readings.assign(measurement=chain.true_outputs(readings, k2=1e-6))
+    rate = chain.parameter("k2", 1e-6, -np.inf, np.inf, "lin")
+    found = sq.sample(at_truth(plain(tmp_path, [FIXED_K1, rate], "B", readings)), 500, 2, **QUIET)
+    rates = np.linspace(-0.02, 0.02, 2000)
+    masses = special.softmax([-squares(readings, k2=rate) / 2 for rate in rates]).cumsum()
+    assert_distribution(
+        found.draws["k2"], row(found, "k2").essTail, lambda v: np.interp(v, rates, masses)
+    )
+
+
+def test_an_ordinal_threshold_near_zero_is_not_held_to_its_own_size(tmp_path):
+    readings = chain.measurements(lambda y: y, 0.6, seed=4, measurementType="ordinal")
+    high = (readings["measurement"] > readings["measurement"].median()).to_numpy()
+    path = plain(tmp_path, [FIXED_K1, FIXED_K2], "B", readings.assign(measurementCategory=1 + high))
+    found = sq.sample(at_truth(path), 150, 2, **QUIET)
+    assert abs(row(found, "b.threshold1").estimate) < 0.01
+    thresholds, precisions = np.linspace(-3, 3, 600), np.linspace(0, 6, 300)
+    latent = np.outer(precisions, stats.zscore(chain.true_outputs(readings)))
+    logs = special.log_ndtr((latent - thresholds[:, None, None]) * np.where(high, 1, -1)).sum(2)
+    masses = special.softmax(logs).sum(axis=1).cumsum()
+    assert_distribution(
+        found.draws["b.threshold1"],
+        row(found, "b.threshold1").essTail,
+        lambda v: np.interp(v, thresholds, masses),
+    )
+
+
+def test_a_spline_alone_can_be_sampled(tmp_path):
+    readings = chain.measurements(measurementType="semiquantitative")
+    result = at_truth(plain(tmp_path, [FIXED_K1, FIXED_K2], "B", readings))
+    found = sq.sample(result, 250, 2, **QUIET)
+    truth = chain.saturating(found.bands["modelOutput"])
+    assert ((found.bands["lower"] < truth) & (truth < found.bands["upper"])).mean() > 0.85
+    assert row(found, "b.intercept").rHat < 1.1
+
+
+def test_a_new_condition_sets_a_parameter_of_the_observable(tmp_path):
+    constants = [chain.parameter(name, 1.0, estimate=0) for name in ("total", "sd")]
+    observables = [chain.observable(formula="B / total", noise="0.05 * sd")]
+    readings = chain.measurements(lambda y: y)
+    result = at_truth(chain.write(tmp_path, readings, observables, [FIXED_K1, *constants]))
+    options = {"times": [1], "posterior": sq.sample(result, 10, 2, **QUIET), **QUIET}
+    found = sq.predict(result, {"same": {"total": 1}, "half": {"total": 2}}, **options).table
+    same, half = found[["estimate", "lower", "upper"]].to_numpy()
+    np.testing.assert_allclose(half, same / 2)
+    with pytest.raises(sq.InputError, match="'sd' has no effect on what is predicted"):
+        sq.predict(result, {"new": {"sd": 2}}, **options)
