@@ -8,7 +8,7 @@ problems:
 sizes:
   smoke:
     fret: {data_sets: 2, starts: 10}
-    bands: {starts: 10, draws: 50, chains: 2, inner: [drawn]}
+    bands: {starts: 10, draws: {drawn: 50}, chains: 2}
     efficiency:
       m1: {hierarchical: 3, joint: 3, powell: 2, barrier: 2, pypesto: 2, default: 3}
       m2: {hierarchical: 3, joint: 3, powell: 2, barrier: 2, default: 3}
@@ -32,7 +32,7 @@ sizes:
 
   small:
     fret: {data_sets: 10, starts: 20}
-    bands: {starts: 40, draws: 750, chains: 3}
+    bands: {starts: 40, draws: {optimum: 1000, drawn: 4000}}
     efficiency:
       m1: {hierarchical: 75, joint: 75, powell: 20, barrier: 20, pypesto: 20, default: 25}
       m2: {hierarchical: 25, joint: 25, powell: 10, barrier: 25, pypesto: 10, default: 25}
@@ -43,11 +43,10 @@ sizes:
       m2: {data_sets: 10, starts: 5}
       m4: {data_sets: 3, starts: 8, subsets: 1, unknown: [2, 5, 8]}
     glycolysis:
-      penalty_range: [1, 1000]
-      single_starts: 6
-      starts: 25
-      grid_starts: 10
-      penalty_starts: 20
+      single_starts: 10
+      starts: 50
+      grid_starts: 20
+      penalty_starts: 25
       penalties: [0, 1, 30, 1000]
     stat5: {scenario_1: 8, scenario_2: 8, scenario_3: 5, scenario_4: 6, scenario_4_no_penalty: 6}
     readings:
@@ -58,8 +57,8 @@ sizes:
 
   paper:
     fret: {data_sets: 10, starts: 1000}
-    # A draw is six steps, so this is the paper's 100,000.
-    bands: {starts: 1000, draws: 4200}
+    # A draw is six steps, so 4 chains of 4,200 are the paper's 100,000.
+    bands: {starts: 1000, draws: {optimum: 4200, drawn: 20000}}
     efficiency:
       m1: &all_methods
         {hierarchical: 1000, joint: 1000, powell: 1000, barrier: 1000, pypesto: 1000, default: 1000}

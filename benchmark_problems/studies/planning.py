@@ -15,7 +15,15 @@ import semiquant_ext as sq
 from benchmark_problems.bench.records import Record, digest
 from benchmark_problems.definitions import read_definition
 from benchmark_problems.studies.measuring.methods import BATCH, loaded
-from benchmark_problems.studies.settings import PUBLISHED, Glycolysis, Inference, Scenario, Size
+from benchmark_problems.studies.settings import (
+    MOST,
+    PUBLISHED,
+    Glycolysis,
+    Inference,
+    Scenario,
+    Size,
+)
+from benchmark_problems.studies.sources import Source
 
 TRAINING_BATCH = 100
 """Starts of a hybrid model that are stored together."""
@@ -38,13 +46,21 @@ class Plan:
     """Also for the studies that are not run now, or each choice of them would generate anew."""
 
     def add(
-        self, study: str, name: str, problem: str, data_sets: Iterable = (0,), **options: Any
+        self,
+        study: str,
+        name: str,
+        problem: str,
+        data_sets: Iterable = (0,),
+        noise: float | None = None,
+        **options: Any,
     ) -> None:
-        job = {"study": study, "needs": [], "problem": {"name": problem}, "options": options}
+        source: Record = {"name": problem} | ({"noise": noise} if noise else {})
+        job = {"study": study, "needs": [], "problem": source, "options": options}
         if problem not in (*PUBLISHED, *self.own):
-            wanted = self.generated.setdefault(problem, {"name": problem, "data_sets": []})
+            stem = Source(**source).stem
+            wanted = self.generated.setdefault(stem, source | {"data_sets": []})
             wanted["data_sets"] = sorted({*wanted["data_sets"], *data_sets})
-            job["needs"] = [f"problems/{problem}"]
+            job["needs"] = [f"problems/{stem}"]
         elif study in self.studies:
             if (path := self._outside(study, problem, options.get("methods", ()))) is None:
                 return
@@ -57,7 +73,7 @@ class Plan:
         batches = [
             arm | {"seed": seed, "starts": size}
             for arm in arms
-            for seed, size in enumerate(_sizes(arm["starts"], TRAINING_BATCH))
+            for seed, size in enumerate(_sizes(arm["starts"], TRAINING_BATCH), arm.get("seed", 0))
         ]
         step = _TRAINING_JOB // max(batch["starts"] for batch in batches)
         for first in range(0, len(batches), step):
@@ -93,9 +109,10 @@ def make_plan(
             plan.add("efficiency", f"{name}_{batch}", name, batch=batch, methods=left)
     for name, entry in size.inference.items():
         cases = list(subsets(name, entry))
-        for part in range(min(entry.jobs, len(cases))):
+        for noise, part in itertools.product(entry.noise, range(min(entry.jobs, len(cases)))):
             share = {"cases": cases[part :: entry.jobs], "starts": entry.starts}
-            plan.add("inference", f"{name}_{part}", name, range(entry.data_sets), **share)
+            seeds = range(entry.data_sets)
+            plan.add("inference", f"{name}_{noise}_{part}", name, seeds, noise, **share)
     if size.glycolysis:
         _add_glycolysis(plan, size.glycolysis)
     if size.stat5:
@@ -107,16 +124,20 @@ def make_plan(
 
 def _add_glycolysis(plan: Plan, entry: Glycolysis) -> None:
     def arm(name: str, starts: int, data_set: str = _USUAL_DATA, **training: Any) -> Record:
-        if entry.penalty_range and "recipe" not in training:
-            training.setdefault("penalty", list(entry.penalty_range))
         training = {"recipe": entry.recipe, "mechanistic_starts": 0} | training
         return {"arm": name, "starts": starts, "data_set": data_set, "training": training}
 
     singles = [arm(name, entry.single_starts, recipe=name) for name in ("standard", "adapted")]
-    grid = [f"{p}_{n}" for p in sorted({*entry.points}) for n in sorted({*entry.noise})]
+    # Each cell draws starts of its own, or pooling the cells would count the same draws again.
+    grid = {
+        f"{points}_{noise}": (100 * points + noise) * MOST // TRAINING_BATCH
+        for points, noise in itertools.product(sorted({*entry.points}), sorted({*entry.noise}))
+    }
     parts = {
         "strategy": [*singles, arm("multi-start", entry.starts)],
-        "grid": [arm(data_set, entry.grid_starts, data_set) for data_set in grid],
+        "grid": [
+            arm(cell, entry.grid_starts, cell) | {"seed": seed} for cell, seed in grid.items()
+        ],
         "penalty": [
             arm(f"{penalty:g}", entry.penalty_starts, penalty=penalty, unpenalised=0)
             for penalty in sorted({*entry.penalties})

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from benchmark_problems.definitions import NAMES, read_definition
 from semiquant_ext import InputError
@@ -13,9 +13,11 @@ DEFAULT_FILE = Path(__file__).with_name("config.yaml")
 PUBLISHED = ("boehm", "elowitz", "fiedler", "raia")
 _TAKEN = (*NAMES, *PUBLISHED, "glycolysis", "stat5")
 
-Count = Annotated[int, Field(ge=1, le=100_000, strict=True)]
+MOST = 100_000
+Count = Annotated[int, Field(ge=1, le=MOST, strict=True)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")]
 Method = Literal["hierarchical", "joint", "powell", "barrier", "pypesto", "default"]
+Inner = Literal["optimum", "drawn"]
 Scenario = Literal["scenario_1", "scenario_2", "scenario_3", "scenario_4", "scenario_4_no_penalty"]
 
 
@@ -30,9 +32,8 @@ class Fret(Section):
 
 class Bands(Section):
     starts: Count
-    draws: Annotated[Count, Field(ge=10)]
+    draws: Annotated[dict[Inner, Annotated[Count, Field(ge=10)]], Field(min_length=1)]
     chains: Annotated[int, Field(ge=2, le=64)] = 4
-    inner: Annotated[list[Literal["optimum", "drawn"]], Field(min_length=1)] = ["optimum", "drawn"]
 
 
 class Inference(Section):
@@ -40,17 +41,17 @@ class Inference(Section):
     starts: Count
     unknown: list[Count] | None = None
     subsets: Count | None = None
+    noise: Annotated[list[Annotated[float, Field(ge=1e-3, le=1)]], Field(min_length=1)] = [0.05]
     jobs: Count = 1
 
 
 class Readings(Section):
-    starts: Annotated[int, Field(ge=0, le=100_000, strict=True)]
+    starts: Annotated[int, Field(ge=0, le=MOST, strict=True)]
     verdict: bool = False
 
 
 class Glycolysis(Section):
     recipe: Literal["default", "paper"] = "default"
-    penalty_range: tuple[PositiveFloat, PositiveFloat] | None = None
     single_starts: Count
     starts: Count
     grid_starts: Count

@@ -17,11 +17,18 @@ class Source:
     """The YAML file of a problem that is not generated."""
     digest: str | None = None
     """Of its files."""
+    noise: float | None = None
+    """Of generated readings, if it is not the generator's own."""
+
+    @property
+    def stem(self) -> str:
+        """Of the folder with a generated problem's data sets."""
+        return self.name if self.noise is None else f"{self.name}_{self.noise}"
 
     def yaml(self, data_set: int | str = 0, linear: bool = False) -> Path:
         """``linear`` has the same noise, and a straight instrument for every observable."""
         folder = f"{data_set}_linear" if linear else data_set
-        return Path(self.given or f"problems/{self.name}/{folder}/problem.yaml")
+        return Path(self.given or f"problems/{self.stem}/{folder}/problem.yaml")
 
     def measurements(self, seed: int = 0) -> pd.DataFrame:
         """Of a generated problem."""

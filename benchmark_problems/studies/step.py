@@ -13,20 +13,22 @@ from benchmark_problems.studies.sources import Source
 
 
 def generate(task: Record, _: Path) -> None:
+    from benchmark_problems.generate import NOISE
     from benchmark_problems.generate import generate as synthesise
     from benchmark_problems.hybrid.problems import glycolysis, stat5
 
-    source, collection = Source(task["name"]), task.get("collection")
+    source, collection = Source(task["name"], noise=task.get("noise")), task.get("collection")
     for data_set in task["data_sets"]:
         folder = source.yaml(data_set).parent
         if source.name == "glycolysis":
-            points, noise = map(int, data_set.split("_"))
-            glycolysis(folder, points, noise)
+            points, percent = map(int, data_set.split("_"))
+            glycolysis(folder, points, percent)
         elif source.name == "stat5":
             stat5(folder, data_set, collection and Path(collection))
         else:
-            synthesise(source.name, folder, data_set)
-            synthesise(source.name, source.yaml(data_set, linear=True).parent, data_set, "linear")
+            straight, noise = source.yaml(data_set, linear=True).parent, source.noise or NOISE
+            synthesise(source.name, folder, data_set, noise=noise)
+            synthesise(source.name, straight, data_set, "linear", noise=noise)
 
 
 def measure(task: Record, output: Path) -> None:

@@ -11,14 +11,13 @@ from benchmark_problems.studies.sources import Source
 from benchmark_problems.truth import read_truth
 
 
-def measure(
-    source: Source, starts: int, draws: int, chains: int, inner: list[str]
-) -> Iterator[Record]:
-    run, truth = source.run_folder("bands", starts), read_truth(source.yaml().parent)
+def measure(source: Source, starts: int, draws: dict[str, int], chains: int) -> Iterator[Record]:
+    truth = read_truth(source.yaml().parent)
     readings = source.measurements().groupby("observableId")["measurement"]
-    sq.fit(source.yaml(), starts, out=run, **QUIETLY)
-    for treatment in inner:
-        posterior = sq.sample(run, draws, chains, inner=treatment, **QUIETLY)
+    for treatment, length in draws.items():
+        run = source.run_folder("bands", starts, treatment, chains)
+        sq.fit(source.yaml(), starts, out=run, **QUIETLY)
+        posterior = sq.sample(run, length, chains, inner=treatment, **QUIETLY)
         for observable, band in posterior.bands.groupby("observableId", sort=False):
             outputs, mapping = truth.outputs[observable], truth.mappings[observable]
             grid = np.linspace(min(outputs), max(outputs), len(band))

@@ -18,7 +18,6 @@ from benchmark_problems.bench.records import Record
 from benchmark_problems.bench.tools import Case, Stock
 from benchmark_problems.studies.measuring.methods import BATCH, fitted, loaded, nominal_points
 from benchmark_problems.studies.sources import Source
-from semiquant_ext.arrays import Floats
 
 _DRAWS = 1000
 
@@ -39,7 +38,7 @@ def measure(source: Source, batch: int, methods: dict[str, int]) -> Iterator[Rec
             yield from _ours(source, base, method, points, count)
 
 
-def start_point(problem: pypesto.Problem, number: int) -> Floats:
+def start_point(problem: pypesto.Problem, number: int) -> np.ndarray:
     """A random point that can be simulated, so that every method can begin there."""
     np.random.seed(number)  # noqa: NPY002 - pyPESTO's start points come from the global generator
     for _ in range(_DRAWS):
@@ -49,7 +48,7 @@ def start_point(problem: pypesto.Problem, number: int) -> Floats:
     raise sq.InputError(f"None of {_DRAWS} random points can be simulated. Narrow the bounds.")
 
 
-def carried(point: Floats, source: pypesto.Problem, target: pypesto.Problem) -> Floats:
+def carried(point: np.ndarray, source: pypesto.Problem, target: pypesto.Problem) -> np.ndarray:
     """The target's free parameters, by id. Those that the source solves inside are optimal."""
     known = source.objective.explain(source.get_full_vector(point, source.x_fixed_vals))
     values = known.parameters | known.inner_parameters
@@ -62,7 +61,7 @@ def carried(point: Floats, source: pypesto.Problem, target: pypesto.Problem) -> 
 
 
 def _ours(
-    source: Source, base: pypesto.Problem, method: str, points: dict[int, Floats], count: int
+    source: Source, base: pypesto.Problem, method: str, points: dict[int, np.ndarray], count: int
 ) -> Iterator[Record]:
     problem, first = loaded(source.yaml(), method), min(points)
     given = [carried(x, base, problem) if method == "joint" else x for x in points.values()]
@@ -84,14 +83,14 @@ def _ours(
 
 
 def _stock(
-    source: Source, base: pypesto.Problem, points: list[tuple[int | None, Floats]]
+    source: Source, base: pypesto.Problem, points: list[tuple[int | None, np.ndarray]]
 ) -> Iterator[Record]:
     # One folder above, so that all sizes share the compiled models.
     tool = Stock(Path.cwd().parent)
     with FileLock(tool.models / f"{source.name}.lock"):
         problem = tool.load(Case(source.name, source.yaml()))
 
-    def descend(number: int | None, point: Floats) -> Record:
+    def descend(number: int | None, point: np.ndarray) -> Record:
         first, began = carried(point, base, problem), time.process_time()
         (start,) = tool.descend(problem, first).optimize_result
         return _record("pypesto", number, problem, start, start.fval, time.process_time() - began)

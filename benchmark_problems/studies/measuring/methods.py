@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 import semiquant_ext as sq
-from semiquant_ext.arrays import Floats
 
 BATCH = 25
 """Starts of each method in one job."""
@@ -31,7 +30,7 @@ def fitted(problem: Any, **options: Any) -> Any:
         return failure.result
 
 
-def nominal_points(problem: Any) -> list[Floats]:
+def nominal_points(problem: Any) -> list[np.ndarray]:
     """The free parameters' nominal values as a start point, if the table has them all."""
     point = np.clip(problem.get_reduced_vector(problem.objective.nominal), problem.lb, problem.ub)
     return [point] if np.isfinite(point).all() else []

@@ -11,10 +11,9 @@ import semiquant_ext as sq
 from benchmark_problems.bench.records import Record
 from benchmark_problems.studies.measuring.methods import QUIETLY, fitted
 from benchmark_problems.studies.sources import Source
-from semiquant_ext.ude.scores import SUCCESS
 
 Reader = Callable[[Record, sq.HybridFit], Record]
-"""What a study wants to know of a batch's best start."""
+"""What a study wants to know of a batch in which a start was trained."""
 
 
 def train(source: Source, batches: list[Record], read: Reader) -> Iterator[Record]:
@@ -37,7 +36,7 @@ def courses(fit: sq.HybridFit, end: float) -> Record:
 def _train(source: Source, batch: Record, read: Reader) -> Record:
     problem = sq.load(source.yaml(), training=batch["training"])
     fit = sq.hybrid_fit(fitted(problem, n_starts=batch["starts"], seed=batch["seed"]))
-    starts = fit.starts.assign(success=fit.starts.get("test_nmae", np.inf) < SUCCESS)
+    starts = fit.starts
     objective = starts["objective"].iloc[0]
     return {
         "table": starts.astype(object).where(pd.notna(starts), None).to_dict("list"),

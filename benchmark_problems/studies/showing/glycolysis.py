@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from benchmark_problems.bench.records import Record
+from benchmark_problems.studies.showing import successes
 from benchmark_problems.studies.showing import writing as w
 
 _LEADERS = 10
@@ -17,8 +18,11 @@ _RECOVERED = {
 
 def show(records: list[Record]) -> w.Page:
     parts = {name: w.by_arm([r for r in records if r["part"] == name]) for name in _PARTS}
-    figure, axes = w.panels(len(parts), 3, 2.3, width=3.0)
+    figure, (*axes, last) = w.panels(len(parts) + 1, 3, 2.3, width=3.0)
     tables = {name: _PARTS[name](row, parts[name]) for name, row in zip(parts, axes, strict=True)}
+    tables |= successes.show(
+        last, [r for r in records if r["arm"] == "multi-start" or r["part"] == "grid"]
+    )
     return w.Page("Hybrid models of glycolysis", figure, tables)
 
 
@@ -26,7 +30,7 @@ def _summary(arm: w.Arm) -> Record:
     starts = arm.starts
     errors = starts["test_nmae"].astype(float).fillna(np.inf)
     return {
-        "Successes": f"{starts['success'].sum()} of {len(starts)}",
+        "Successes": f"{successes.succeeded(starts).sum()} of {len(starts)}",
         "95% interval": "{1:.0f} to {2:.0f}%".format(*_share(arm)),
         "Median test NMAE": errors.median(),
         "Of the chosen start": errors.iloc[0],
@@ -35,7 +39,7 @@ def _summary(arm: w.Arm) -> Record:
 
 
 def _share(arm: w.Arm) -> tuple[float, ...]:
-    return w.percent(arm.starts["success"].sum(), len(arm.starts))
+    return w.percent(successes.succeeded(arm.starts).sum(), len(arm.starts))
 
 
 def _strategies(axes: list[Axes], arms: dict[str, w.Arm]) -> pd.DataFrame:
