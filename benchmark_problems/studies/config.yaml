@@ -15,8 +15,8 @@ sizes:
       m3: {hierarchical: 1, joint: 1}
       m4: {hierarchical: 1}
     inference:
-      m1: {data_sets: 1, starts: 2, subsets: 1}
-      m2: {data_sets: 2, starts: 2}
+      m1: {data_sets: {0.05: 1}, starts: 1, subsets: 1, unknown: [1, 3]}
+      m2: {data_sets: {0.05: 2, 0.01: 1}, starts: 1}
     glycolysis:
       single_starts: 1
       starts: 2
@@ -35,13 +35,13 @@ sizes:
     bands: {starts: 40, draws: {optimum: 1000, drawn: 4000}}
     efficiency:
       m1: {hierarchical: 75, joint: 75, powell: 20, barrier: 20, pypesto: 20, default: 25}
-      m2: {hierarchical: 25, joint: 25, powell: 10, barrier: 25, pypesto: 10, default: 25}
-      m3: {hierarchical: 10, joint: 10, powell: 1, barrier: 5, pypesto: 5, default: 20}
-      m4: {hierarchical: 6, joint: 6, powell: 1, barrier: 2, pypesto: 2, default: 15}
+      m2: {hierarchical: 75, joint: 75, powell: 10, barrier: 25, pypesto: 10, default: 25}
+      m3: {hierarchical: 100, joint: 100, powell: 1, barrier: 5, pypesto: 5, default: 20}
+      m4: {hierarchical: 40, joint: 40, powell: 1, barrier: 10, pypesto: 2, default: 25}
     inference:
-      m1: {data_sets: 6, starts: 6, subsets: 1}
-      m2: {data_sets: 10, starts: 5}
-      m4: {data_sets: 3, starts: 8, subsets: 1, unknown: [2, 5, 8]}
+      m1: {data_sets: {0.05: 24, 0.01: 10}, starts: 6, subsets: 1}
+      m2: {data_sets: {0.05: 40, 0.01: 20}, starts: 4}
+      m4: {data_sets: {0.05: 10, 0.01: 4}, starts: 5, subsets: 1, unknown: [2, 8]}
     glycolysis:
       single_starts: 10
       starts: 50
@@ -66,10 +66,10 @@ sizes:
       m3: *all_methods
       m4: *all_methods
     inference:
-      m1: {data_sets: 10, starts: 1000, jobs: 10}
-      m2: {data_sets: 10, starts: 1000}
-      m3: {data_sets: 10, starts: 1000, jobs: 10}
-      m4: {data_sets: 1, starts: 1000, jobs: 200}
+      m1: {data_sets: {0.05: 10}, starts: 1000, jobs: 10}
+      m2: {data_sets: {0.05: 10}, starts: 1000}
+      m3: {data_sets: {0.05: 10}, starts: 1000, jobs: 10}
+      m4: {data_sets: {0.05: 1}, starts: 1000, jobs: 200}
     glycolysis:
       recipe: paper
       single_starts: 100

@@ -108,11 +108,7 @@ def make_plan(
             left = {method: each[batch] for method, each in sizes.items() if batch < len(each)}
             plan.add("efficiency", f"{name}_{batch}", name, batch=batch, methods=left)
     for name, entry in size.inference.items():
-        cases = list(subsets(name, entry))
-        for noise, part in itertools.product(entry.noise, range(min(entry.jobs, len(cases)))):
-            share = {"cases": cases[part :: entry.jobs], "starts": entry.starts}
-            seeds = range(entry.data_sets)
-            plan.add("inference", f"{name}_{noise}_{part}", name, seeds, noise, **share)
+        _add_inference(plan, name, entry)
     if size.glycolysis:
         _add_glycolysis(plan, size.glycolysis)
     if size.stat5:
@@ -120,6 +116,14 @@ def make_plan(
     for name, readings in size.readings.items():
         plan.add("readings", name, name, **readings.model_dump())
     return plan
+
+
+def _add_inference(plan: Plan, name: str, entry: Inference) -> None:
+    for noise, data_sets in entry.data_sets.items():
+        cases = list(subsets(name, entry, data_sets))
+        for part in range(min(entry.jobs, len(cases))):
+            share = {"cases": cases[part :: entry.jobs], "starts": entry.starts}
+            plan.add("inference", f"{name}_{noise}_{part}", name, range(data_sets), noise, **share)
 
 
 def _add_glycolysis(plan: Plan, entry: Glycolysis) -> None:
@@ -166,7 +170,7 @@ def _sizes(count: int, most: int) -> list[int]:
     return [min(most, count - first) for first in range(0, count, most)]
 
 
-def subsets(name: str, entry: Inference) -> Iterator[tuple[int, tuple[str, ...]]]:
+def subsets(name: str, entry: Inference, data_sets: int) -> Iterator[tuple[int, tuple[str, ...]]]:
     """Each data set's seed, with each set of observables whose mappings are to be unknown.
 
     The sets of one size are shuffled once, and successive data sets take successive ones.
@@ -175,7 +179,7 @@ def subsets(name: str, entry: Inference) -> Iterator[tuple[int, tuple[str, ...]]
     for count in sorted({0, *(entry.unknown or range(len(ids) + 1))}):
         every = list(itertools.combinations(ids, count))
         order = itertools.cycle(np.random.default_rng(count).permutation(len(every)))
-        for seed in range(entry.data_sets):
+        for seed in range(data_sets):
             for index in itertools.islice(order, min(entry.subsets or len(every), len(every))):
                 yield seed, every[index]
 

@@ -17,6 +17,7 @@ MOST = 100_000
 Count = Annotated[int, Field(ge=1, le=MOST, strict=True)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")]
 Method = Literal["hierarchical", "joint", "powell", "barrier", "pypesto", "default"]
+Noise = Annotated[float, Field(ge=1e-3, le=1)]
 Inner = Literal["optimum", "drawn"]
 Scenario = Literal["scenario_1", "scenario_2", "scenario_3", "scenario_4", "scenario_4_no_penalty"]
 
@@ -37,11 +38,10 @@ class Bands(Section):
 
 
 class Inference(Section):
-    data_sets: Count
+    data_sets: Annotated[dict[Noise, Count], Field(min_length=1)]
     starts: Count
     unknown: list[Count] | None = None
     subsets: Count | None = None
-    noise: Annotated[list[Annotated[float, Field(ge=1e-3, le=1)]], Field(min_length=1)] = [0.05]
     jobs: Count = 1
 
 

@@ -21,6 +21,7 @@ from benchmark_problems.studies.__main__ import main
 from benchmark_problems.studies.measuring.efficiency import start_point
 from benchmark_problems.studies.planning import make_plan, subsets
 from benchmark_problems.studies.settings import DEFAULT_FILE, Inference, Size, read_settings
+from benchmark_problems.studies.showing.successes import pooled
 
 ROOT = Path(__file__).parents[2]
 MINE = {"mine": "my problem/problem.yaml"}
@@ -57,8 +58,16 @@ def refusal(arguments, capsys):
         ({"efficiency": {"m1": {"joint": 3}}}, {"m1": "a.yaml"}, "the name is taken"),
         ({"efficiency": {"a/b": {"joint": 3}}}, {"a/b": "a.yaml"}, "problems.a/b"),
         ({"efficiency": {"mine": {"joint": 3}}}, {"mine": "absent.yaml"}, "absent.yaml"),
-        ({"inference": {"mine": {"data_sets": 1, "starts": 1}}}, MINE, "Choose from t1, m1"),
-        ({"inference": {"m1": {"data_sets": 1, "starts": 1, "unknown": [4]}}}, None, "is 3"),
+        (
+            {"inference": {"mine": {"data_sets": {0.05: 1}, "starts": 1}}},
+            MINE,
+            "Choose from t1, m1",
+        ),
+        (
+            {"inference": {"m1": {"data_sets": {0.05: 1}, "starts": 1, "unknown": [4]}}},
+            None,
+            "is 3",
+        ),
     ],
 )
 def test_a_bad_configuration_is_refused_before_anything_is_written(
@@ -103,6 +112,18 @@ def test_no_batch_of_the_papers_training_is_lost_or_repeated():
     assert sum(starts.values()) == 20 * 10_000
 
 
+def test_no_two_batches_that_are_pooled_share_their_draws():
+    jobs = make_plan(*read_settings(DEFAULT_FILE, "paper"), None, ["glycolysis"]).jobs
+    batches = [batch for job in jobs["glycolysis"].values() for batch in job["options"]["batches"]]
+    seeds = [batch["seed"] for batch in pooled(batches)]
+    assert len(set(seeds)) == len(seeds) == 21 * 100
+
+
+def test_the_studies_use_the_public_interface_alone():
+    files = DEFAULT_FILE.parent.rglob("*.py")
+    assert [file.name for file in files if "semiquant_ext." in file.read_text()] == []
+
+
 def test_choosing_studies_leaves_the_generated_data_as_they_are():
     chosen, own = read_settings(DEFAULT_FILE, "small")
     one = make_plan(chosen, own, None, ["bands"])
@@ -112,7 +133,7 @@ def test_choosing_studies_leaves_the_generated_data_as_they_are():
 
 @given(data_sets=st.integers(1, 4), most=st.none() | st.integers(1, 4))
 def test_data_sets_take_turns_at_the_sets_of_unknown_mappings(data_sets, most):
-    cases = list(subsets("m1", Inference(data_sets=data_sets, starts=1, subsets=most)))
+    cases = list(subsets("m1", Inference(data_sets={0.05: 1}, starts=1, subsets=most), data_sets))
     assert len(set(cases)) == len(cases) == data_sets * (2 + 2 * min(most or 3, 3))
     assert len({ids for _, ids in cases if len(ids) == 1}) == min(data_sets * (most or 3), 3)
 

@@ -16,7 +16,8 @@ from benchmark_problems.studies.showing import efficiency as shown_efficiency
 from benchmark_problems.studies.showing import fret as shown_fret
 from benchmark_problems.studies.showing import inference as shown_inference
 from benchmark_problems.studies.showing import readings as shown_readings
-from benchmark_problems.studies.showing.writing import by_arm
+from benchmark_problems.studies.showing import successes
+from benchmark_problems.studies.showing.writing import by_arm, panels
 from benchmark_problems.studies.sources import Source
 from benchmark_problems.truth import read_truth
 
@@ -26,10 +27,10 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("treatment", ["discarded", "linear"])
+@pytest.mark.parametrize("treatment", ["discarded", "linear", "straight"])
 def test_a_variant_has_the_likelihood_of_its_treatment(treatment):
-    source = Source("m1")
-    step.generate({"name": "m1", "data_sets": [0]}, None)
+    source = Source("m1", noise=0.1)
+    step.generate({"name": "m1", "noise": 0.1, "data_sets": [0]}, None)
     straight = source.yaml(linear=True)
     truth, table = (
         read_truth(straight.parent),
@@ -39,10 +40,12 @@ def test_a_variant_has_the_likelihood_of_its_treatment(treatment):
         table.query("observableId == @id_")["measurement"] - truth.mappings[id_](truth.outputs[id_])
         for id_ in ("pSTAT5A", "rSTAT5A")
     ]
-    if treatment == "linear":
-        bent = source.measurements().query("observableId == 'pSTAT5B'")["measurement"]
-        line = stats.linregress(outputs := np.array(truth.outputs["pSTAT5B"]), bent)
-        residuals.append(bent - line.intercept - line.slope * outputs)
+    assert np.std(residuals) == pytest.approx(0.1, rel=0.3)
+    if treatment != "discarded":
+        rows = source.measurements() if treatment == "linear" else table
+        read = rows.query("observableId == 'pSTAT5B'")["measurement"]
+        line = stats.linregress(outputs := np.array(truth.outputs["pSTAT5B"]), read)
+        residuals.append(read - line.intercept - line.slope * outputs)
     expected = -sum(stats.norm.logpdf(r, scale=np.sqrt(np.mean(r**2))).sum() for r in residuals)
     problem = inference.variant(source, 0, ["pSTAT5B"], treatment)
     at_truth = np.log10([truth.parameters[id_] for id_ in problem.x_names[: problem.dim]])
@@ -69,17 +72,60 @@ def test_our_methods_share_a_best_value_and_pypesto_has_its_own():
 def test_distances_are_averaged_within_a_data_set_and_then_compared_in_pairs():
     def fit(seed, unknown, treatment, size):
         case = {"problem": "p", "seed": seed, "unknown": unknown, "treatment": treatment}
-        return case | {"errors": {"a": 3 * size, "b": -4 * size}, "missed": False}
+        errors = {"a": 3 * size, "b": -4 * size}
+        return case | {"noise": 0.05, "errors": errors, "missed": False}
 
     records = [fit(seed, [], "known", 0.0) for seed in (0, 1)]
     for seed, linear in enumerate((3.0, 5.0)):
         records += [fit(seed, ["u"], "spline", 1.0), fit(seed, ["v"], "spline", 3.0)]
         records += [fit(seed, [id_], "linear", linear) for id_ in "uv"]
+        # A factor of 2 lies between its errors of a and b.
+        records += [fit(seed, [id_], "straight", 0.09) for id_ in "uv"]
     tables = shown_inference.show(records).tables
     (every,) = tables["distance"].to_dict("records")
     assert (every["Spline"], every["Linear"], tables["median_error"]["Spline"][0]) == (5, 10, 7)
     # The differences are -2.5 and -7.5, and Student's quantile is 12.706.
     assert every["Spline less linear"] == "-5.000 ± 31.766"
+    (of_a,) = tables["recoverable_error"].to_dict("records")
+    assert (of_a["Known"], of_a["Spline"], of_a["Linear"]) == (0, 6, 12)
+
+
+def test_a_fit_that_ends_above_a_descent_from_the_truth_gets_more_starts(monkeypatch):
+    step.generate({"name": "t1", "data_sets": [0]}, None)
+    fit, seeds = sq.fit, []
+
+    def cut_short(problem, starts=None, seed=None, **options):
+        if "startpoints" in options:
+            return fit(problem, **options)
+        seeds.append(seed)
+        return fit(problem, startpoints=[problem.ub], max_iterations=1, **options)
+
+    monkeypatch.setattr(sq, "fit", cut_short)
+    (record,) = inference.measure(Source("t1"), [(0, [])], 1)
+    assert record["missed"]
+    assert len(set(seeds)) == inference.ROUNDS
+
+
+def test_successes_are_pooled_over_the_batches_with_draws_of_their_own():
+    def batch(part, data_set, deep, shallow):
+        counts = [("depth", "2", 10, deep), ("depth", "1", 10, shallow)]
+        counts += [("penalty", "10 to 100", 15, deep), ("penalty", "1 to 10", 5, shallow)]
+        columns = ["hyperparameter", "value", "starts", "successes"]
+        points = [{"test_nmae": e, "shares": {"k": s}} for e, s in ((0.1, 0.2), (0.16, 0.9))]
+        success = pd.DataFrame(counts, columns=columns).to_dict("records")
+        return {"part": part, "arm": "", "data_set": data_set, "success": success, "points": points}
+
+    batches = [batch("grid", "8_5", 4, 0), batch("grid", "16_5", 8, 2)]
+    _, (axes,) = panels(1, 3)
+    tables = successes.show(axes, [*batches, batch("penalty", "46_5", 9, 5)])
+    depth = tables["hyperparameters"].query("hyperparameter == 'depth'")
+    assert depth[["value", "starts", "successes"]].values.tolist() == [["1", 20, 2], ["2", 20, 12]]
+    # With Yates's correction, 7 successes and 13 failures expected for each depth.
+    assert depth["p"].iloc[0] == pytest.approx(stats.chi2.sf(2 * 4.5**2 * (1 / 7 + 1 / 13), 1))
+    by_data = tables["penalty_by_data"].set_index("Data")["10 to 100"].to_dict()
+    assert by_data == {"8 points": "4 of 15", "16 points": "8 of 15", "5% noise": "12 of 30"}
+    (row,) = tables["start_points"].to_dict("records")
+    assert (row["Median"], row["Median of the others"]) == (0.2, 0.9)
 
 
 def test_the_closest_fit_is_told_from_the_best():

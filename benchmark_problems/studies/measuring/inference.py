@@ -17,7 +17,7 @@ from benchmark_problems.studies.measuring.methods import QUIETLY
 from benchmark_problems.studies.sources import Source
 from benchmark_problems.truth import read_truth
 
-ROUNDS = 3
+ROUNDS = 4
 _MISS = 1.0
 """In log-likelihood."""
 _SEED_STEP = 1_000_000

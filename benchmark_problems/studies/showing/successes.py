@@ -18,8 +18,13 @@ def succeeded(starts: pd.DataFrame) -> pd.Series:
     return starts["test_nmae"].astype(float) < _SUCCESS
 
 
-def show(axes: list[Axes], batches: list[Record]) -> dict[str, pd.DataFrame]:
-    """The batches must not share their random draws."""
+def pooled(batches: list[Record]) -> list[Record]:
+    """Those of a multi-start with draws of its own. The penalties' arms all repeat the same."""
+    return [batch for batch in batches if batch["part"] == "grid" or batch["arm"] == "multi-start"]
+
+
+def show(axes: list[Axes], records: list[Record]) -> dict[str, pd.DataFrame]:
+    batches = pooled(records)
     counts = pd.DataFrame(
         [{**row, "data_set": b["data_set"]} for b in batches for row in b.get("success", ())],
         columns=["hyperparameter", "value", *_COUNTS, "data_set"],
