@@ -141,21 +141,36 @@ def finish_roughly_found(task: Task, candidates: list[Point]) -> Landing:
         return Landing(best, STALLED)
 
 
+class _Idle(Exception):
+    pass
+
+
+def _try(task: Task, walk: Walk, scaled: Floats) -> Point | None:
+    """At an optimum, SciPy would go on shortening its step for some twenty trials."""
+    point, tolerance = walk.visit(scaled), task.limits.tolerance
+    if walk.idles(tolerance, _CRAWL * tolerance):
+        raise _Idle
+    return point
+
+
 def least_squares(task: Task) -> Landing:
     """SciPy's trust-region reflective method. The inner parameters are projected out."""
     walk, start, limits = task.walk(), task.start, task.limits
-    first, latest = start.evaluation.residuals(), start
+    first, latest, curvatures = start.evaluation.residuals(), start, None
 
     def residuals(scaled: Floats) -> Floats:
         nonlocal latest
-        if (point := walk.visit(scaled)) is None:
+        if (point := _try(task, walk, scaled)) is None:
             return np.full(len(first), np.inf)
         latest = point
         return point.evaluation.residuals()
 
     def jacobian(_: Floats) -> Floats:
         # SciPy asks for it only where it has just asked for the residuals.
-        return task.differentiate(latest).whitened() * walk.units
+        nonlocal curvatures
+        rows = task.differentiate(latest).whitened() * walk.units
+        curvatures = np.sum(rows**2, axis=0)
+        return rows
 
     try:
         result = optimize.least_squares(
@@ -167,11 +182,12 @@ def least_squares(task: Task) -> Landing:
             xtol=1e-12,
             max_nfev=limits.max_iterations + 1,
         )
+    except _Idle:
+        return walk.land(walk.best, OPTIMUM, curvatures)
     except (EvaluationError, ValueError) as error:
         if isinstance(error, EvaluationError) and walk.best.value > start.value - limits.tolerance:
             raise
         return Landing(walk.best, STALLED)
-    curvatures = np.sum(result.jac**2, axis=0)
     return walk.land(walk.best, OPTIMUM if result.status else ITERATION_LIMIT, curvatures)
 
 
@@ -216,7 +232,7 @@ def whitened_quasi_newton(task: Task) -> Landing:
 
 
 def _rise_and_slope(task: Task, walk: Walk, scaled: Floats) -> tuple[float, Floats]:
-    if (point := walk.visit(scaled)) is not None:
+    if (point := _try(task, walk, scaled)) is not None:
         try:
             gradient = task.differentiate(point, curvature=False).gradient()
             return point.value - task.start.value, gradient * walk.units
@@ -258,15 +274,18 @@ def _minimize(
         if gains_little(window):
             raise StopIteration
 
-    result = optimize.minimize(
-        function,
-        first,
-        method=method,
-        jac=jac or None,
-        bounds=bounds,
-        callback=after_step,
-        options=_SCIPY_OPTIONS[method] | {"ftol": 0.0, "maxiter": limits.max_iterations},
-    )
+    try:
+        result = optimize.minimize(
+            function,
+            first,
+            method=method,
+            jac=jac or None,
+            bounds=bounds,
+            callback=after_step,
+            options=_SCIPY_OPTIONS[method] | {"ftol": 0.0, "maxiter": limits.max_iterations},
+        )
+    except _Idle:
+        return walk.land(walk.best, OPTIMUM)
     if result.success or gains_little(window):
         return walk.land(walk.best, OPTIMUM)
     if result.nit >= limits.max_iterations:

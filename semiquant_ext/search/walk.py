@@ -1,5 +1,6 @@
 """What every optimiser shares: limits, coordinates, the count of work and the best point."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,8 @@ TIME_LIMIT = "time limit"
 
 # A search that creeps along the edge of what can be simulated fails once in so many steps.
 _EDGE_STEPS = 6
+# So many trials in a row that hardly differ from the best one show only integration error.
+_IDLE_TRIALS = 3
 # On a plateau, a whole unit of any coordinate moves the residuals by less than the root of this.
 _FLAT = 1e-6
 
@@ -85,15 +88,21 @@ class Walk:
         self.lower, self.upper = lower / self.units, upper / self.units
         self.start = position / self.units
         self._steps_since_failure = np.inf
+        self._rises: deque[float] = deque([np.inf], _IDLE_TRIALS)
 
     def visit(self, scaled: Floats) -> Point | None:
         point = attempt(self.space, np.clip(scaled * self.units, *self.space.bounds), self.effort)
         self._steps_since_failure += 1
+        self._rises.append(np.inf if point is None else point.value - self.best.value)
         if point is None:
             self.note_failure()
         elif point.value < self.best.value:
             self.best = point
         return point
+
+    def idles(self, gain: float, rise: float) -> bool:
+        """Whether each of the last trials was less than so far below or above the best before."""
+        return all(-gain < each < rise for each in self._rises)
 
     def note_failure(self) -> None:
         self._steps_since_failure = 0
