@@ -26,7 +26,7 @@ Curvature = Literal["fisher", "hybrid", "bfgs"]
 
 # Each rejection quarters the radius, so the last step tried is 2e-4 of the first.
 _MOST_REJECTIONS = 6
-# The 2D subspace saves time only where a decomposition of the whole matrix would cost some.
+# Up to here, a decomposition of the whole matrix costs less than the simulation.
 _MOST_FULL_DIMENSIONS = 200
 # Per squared decade: a normal prior with a standard deviation of 1.3 decades.
 _PULL_WEIGHT = 0.6
@@ -68,6 +68,8 @@ class Descent:
     """``hybrid`` turns to BFGS where the Fisher matrix predicts badly; ``bfgs`` needs none."""
     pull: Pull | None = None
     good_enough: Callable[[Point], bool] | None = None
+    inexact: bool = False
+    """With many parameters, find steps by conjugate gradients: for those that a penalty holds."""
 
     def __call__(self, space: Space, start: Point, effort: Effort) -> Landing:
         """Raises ``EvaluationError`` if the start has no derivatives."""
@@ -100,6 +102,7 @@ class _Run:
         walk, limits = self._walk, self._descent.limits
         updates = {"hybrid": fides.HybridFixed, "bfgs": fides.BFGS}
         update = updates.get(self._descent.curvature)
+        inexact = self._descent.inexact and len(walk.start) > _MOST_FULL_DIMENSIONS
         optimizer = _QuietOptimizer(
             self._evaluate,
             walk.upper,
@@ -111,7 +114,7 @@ class _Run:
                 "fatol": limits.tolerance,
                 "frtol": 0.0,
                 "gatol": 1e-8,
-                "subspace_solver": "full" if len(walk.start) <= _MOST_FULL_DIMENSIONS else "2D",
+                "subspace_solver": "scg" if inexact else "full",
                 "stepback_strategy": "reflect_single",
             },
         )
@@ -172,13 +175,18 @@ class _Run:
         """Whether even a whole Gauss-Newton step promises less than the tolerance."""
         if len(self._slopes) == 1:
             return False
-        gradient, hessian = self._slopes
+        (gradient, hessian), tolerance = self._slopes, self._descent.limits.tolerance
+        ridge = _RIDGE * (1 + hessian.diagonal())
+        # A step down the gradient promises no more, and needs no decomposition.
+        bend = gradient @ (hessian @ gradient + ridge * gradient)
+        if (gradient @ gradient) ** 2 / 2 > tolerance * bend:
+            return False
         try:
-            factor = np.linalg.cholesky(hessian + _RIDGE * np.diag(1 + hessian.diagonal()))
+            factor = np.linalg.cholesky(hessian + np.diag(ridge))
         except np.linalg.LinAlgError:
             return False
         whitened = np.linalg.solve(factor, gradient)
-        return bool(whitened @ whitened / 2 < self._descent.limits.tolerance)
+        return bool(whitened @ whitened / 2 < tolerance)
 
     def _end_if_done(self, point: Point, value: float) -> None:
         patience, good_enough = self._descent.patience, self._descent.good_enough

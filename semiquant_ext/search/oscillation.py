@@ -17,6 +17,7 @@ from semiquant_ext.search.descent import Pull
 from semiquant_ext.search.horizon import lengthen
 from semiquant_ext.search.likeness import Likeness
 from semiquant_ext.search.mutation import Aim, Mutator
+from semiquant_ext.search.optimizers import brief_descent
 from semiquant_ext.search.space import Space
 from semiquant_ext.search.swings import Rhythm, count_swings
 from semiquant_ext.search.walk import Effort, Limits, attempt
@@ -58,7 +59,7 @@ def find_oscillation(
         early, ends = space, []
     if (position := _Seeker(early, rhythm, generator, effort).find(first)) is None:
         return None
-    return attempt(space, lengthen(space, ends, position, limits, effort), effort)
+    return attempt(space, lengthen(space, ends, position, brief_descent(limits), effort), effort)
 
 
 def swings_too_seldom(point: Point, rhythm: Rhythm) -> bool:

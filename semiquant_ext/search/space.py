@@ -115,8 +115,11 @@ class Space:
 
     def until(self, end: float) -> "Space | None":
         """With the readings up to a time, and the same positions. None if they cannot be scored."""
+        wanted = self.evaluator.layout.study.measurements.time <= end
+        if wanted.all():
+            return self
         if end not in self._shortened:
-            early = self.evaluator.restricted(self.evaluator.layout.study.measurements.time <= end)
+            early = self.evaluator.restricted(wanted)
             self._shortened[end] = early and Space(
                 early[0], early[0].changed(accuracy=self.guide.accuracy), self.region
             )

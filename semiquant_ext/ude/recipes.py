@@ -1,7 +1,6 @@
 """The optimisers of a training start. Each takes a first point, and returns why it ended."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -11,6 +10,7 @@ from scipy import optimize, special
 from semiquant_ext.arrays import Floats
 from semiquant_ext.objective.evaluator import EvaluationError, Point
 from semiquant_ext.search.descent import Descent, Patience
+from semiquant_ext.search.horizon import ends_at, lengthen
 from semiquant_ext.search.space import Space
 from semiquant_ext.search.walk import (
     ITERATION_LIMIT,
@@ -34,7 +34,7 @@ _ADAM_STEPS, _BFGS_STEPS = 500, 3000
 def trust_region(horizons: Iterable[float], lesson: Lesson, point: Point) -> str:
     """fides on the Fisher matrix, first on these shares of the measured times."""
     space = lesson.space
-    values = _lengthened(lesson, space.values(point), horizons)
+    values = _fit_shallow(lesson, space.values(point), horizons)
     point = attempt(space, space.position(values), lesson.effort) or point
     lesson.note(point)
     ends: list[str] = []
@@ -48,23 +48,20 @@ def trust_region(horizons: Iterable[float], lesson: Lesson, point: Point) -> str
 
     if lesson.left <= 0:
         return ITERATION_LIMIT
-    descent = Descent(Limits(_TOLERANCE, lesson.left), _PATIENCE, good_enough=is_done)
+    descent = Descent(Limits(_TOLERANCE, lesson.left), _PATIENCE, good_enough=is_done, inexact=True)
     landing = descent(space, point, lesson.effort)
     lesson.note(landing.point)
     return ends[0] if ends else landing.status
 
 
-def _lengthened(lesson: Lesson, values: Floats, horizons: Iterable[float]) -> Floats:
+def _fit_shallow(lesson: Lesson, values: Floats, horizons: Iterable[float]) -> Floats:
     """The hidden layers wait. While a fit is poor the penalty would erase them, and for good."""
     space = lesson.shallow
     position = space.position(values)
-    times = np.unique(space.evaluator.layout.study.measurements.time)
-    for end in np.unique(np.quantile(times, [*horizons, 1.0], method="lower")):
-        steps = min(_HORIZON_STEPS, lesson.left // 4)
-        if steps > 0 and (early := space.until(end) if end < times[-1] else space):
+    for end in ends_at(space, [*horizons, 1.0]):
+        if (steps := min(_HORIZON_STEPS, lesson.left // 4)) > 0:
             descent = Descent(Limits(_TOLERANCE, steps), _HORIZON_PATIENCE)
-            with suppress(EvaluationError):
-                position = early.locate(descent(early, early.at(position), lesson.effort).point)
+            position = lengthen(space, [end], position, descent, lesson.effort)
     values[space.evaluator.column_slots] = space.evaluator.column_scales.to_linear(position)
     return values
 
