@@ -31,8 +31,9 @@ def run(options: Namespace) -> None:
         for title, text in ("Formula", row.formula), ("Change", row.change):
             if text:
                 print(f"  {title}: {text}")
-    print(
-        "Merge the 'mappings:' lines into one, under 'extensions: semiquant_ext:' in the problem's "
-        "YAML file."
-    )
+    if any(verdicts.table["change"]):
+        print(
+            "Merge the 'mappings:' lines into one, under 'extensions: semiquant_ext:' in the "
+            "problem's YAML file."
+        )
     print_files(options, verdicts.FILES["table"])

@@ -93,6 +93,11 @@ class Spline(Mapping):
                     "[output, reading] for each, with the lower output at the start."
                 )
 
+    @property
+    def weight(self) -> float:
+        """``smoothing`` as a number: the default one until the data have chosen."""
+        return DEFAULT_SMOOTHING if isinstance(self.smoothing, str) else self.smoothing
+
     def candidates(self) -> list[Mapping]:
         weights = 10 ** np.arange(-6, 2.1, 0.5) if self.smoothing == "auto" else np.empty(0)
         return [replace(self, smoothing=float(f"{weight:.2g}")) for weight in weights]
@@ -105,8 +110,7 @@ class Spline(Mapping):
         control = self._control_points(gaps)
         names = ["intercept", *(f"rise{j}" for j in range(1, count))]
         lower, upper = np.r_[-np.inf, np.zeros(count - 1)], np.full(count, np.inf)
-        smoothing = DEFAULT_SMOOTHING if isinstance(self.smoothing, str) else self.smoothing
-        penalty = math.sqrt(smoothing) * _bending(control, gaps)[: count if smoothing else 0]
+        penalty = math.sqrt(self.weight) * _bending(control, gaps)[: count if self.weight else 0]
         if known := self.start or self.end:
             lower[0] = upper[0] = known[1]
         if self.start and self.end:

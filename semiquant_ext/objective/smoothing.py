@@ -35,7 +35,7 @@ def best_candidates(problem: Problem, x: Floats) -> dict[str, Mapping]:
         except EvaluationError:
             continue
         for name, mapping in tried.items():
-            criterion = criteria.get(mapping.shared or name, np.inf)
+            criterion = criteria.get(evaluator.layout.settings.mapping_name(name), np.inf)
             # Candidates go from flexible to stiff, and a tie goes to the stiffer.
             if name not in best or criterion <= best[name][0] + 1e-6:
                 best[name] = criterion, mapping
@@ -63,7 +63,7 @@ def _criteria(first: Point, layout: Layout) -> dict[str, float]:
     point = evaluator.given(x, workspace[layout.probes.slots])
     leverages, criteria = point.leverages(), dict[str, float]()
     for instrument in layout.instruments:
-        rows, name = instrument.rows, instrument.label.partition("[")[0]
+        rows, name = instrument.rows, instrument.name
         count = leverages[rows].sum() + 1
         cost = count * len(rows) / max(len(rows) - count - 1, 0.1)
         criteria[name] = criteria.get(name, 0.0) + point.evaluation.row_values[rows].sum() + cost

@@ -22,8 +22,10 @@ MAX_CATEGORIES = 50
 
 @dataclass(frozen=True, eq=False)
 class Instrument:
+    name: str
+    """The observable's id, or the shared name. All gels of a mapping have the same."""
     label: str
-    """The observable's id or the shared name, and then any gel in brackets."""
+    """The name, and then any gel in brackets."""
     mapping: Mapping
     rows: Ints
     origin: str
@@ -42,7 +44,7 @@ def find_instruments(study: Study, settings: Settings) -> list[Instrument]:
                 f"the mapping {type(mapping).__name__} has no meaning for {observable.id}: the "
                 "mapping 'ordinal' is for ordinal readings, and they take no other.",
             )
-        name = str(mapping.shared or observable.id)
+        name = settings.mapping_name(observable.id)
         if earlier := shared.get(name):
             members = np.union1d(earlier.rows, members)
             if replace(earlier.mapping, shared=name) != replace(mapping, shared=name):
@@ -51,7 +53,7 @@ def find_instruments(study: Study, settings: Settings) -> list[Instrument]:
                     f"{observable.id} shares the mapping {quote(name)} under other settings than "
                     "an earlier observable. Give them the same ones.",
                 )
-        shared[name] = Instrument(name, mapping, members, observable.origin)
+        shared[name] = Instrument(name, name, mapping, members, observable.origin)
     found = []
     for whole in shared.values():
         if (column := whole.mapping.per) is None:

@@ -67,6 +67,11 @@ class Layout:
     def terms(self) -> list[Term]:
         return [t for t in (self.priors, self.constraints, *self.other_terms) if t is not None]
 
+    def curves_named(self, name: str) -> list[Curve]:
+        """One for each gel of the mapping of this name."""
+        pairs = zip(self.instruments, self.likelihood.curves, strict=True)
+        return [curve for instrument, curve in pairs if instrument.name == name]
+
     def __deepcopy__(self, memo: Any) -> "Layout":
         # Nothing changes a layout, and pyPESTO copies objectives often.
         return self

@@ -36,6 +36,11 @@ class Settings:
     hybrid: dict[str, Any] = field(default_factory=dict)
     """The entries of a hybrid model."""
 
+    def mapping_name(self, observable: str) -> str:
+        """The name that the observable's mapping is shared under, or else its own id."""
+        mapping = self.mappings.get(observable)
+        return str((mapping and mapping.shared) or observable)
+
     def as_extension(self) -> dict[str, Any]:
         """The block that gives these settings, with every default written out."""
         return {

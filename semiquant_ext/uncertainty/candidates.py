@@ -95,7 +95,7 @@ class Suspect:
         return fit.with_mappings(dict.fromkeys(self.observables, mapping))
 
     def curves(self, fit: Fit) -> list[Curve]:
-        return [c for c in fit.layout.likelihood.curves if c.label.partition("[")[0] == self.name]
+        return fit.layout.curves_named(self.name)
 
 
 def suspects(fit: Fit, names: Sequence[str] | None) -> list[Suspect]:
@@ -103,19 +103,17 @@ def suspects(fit: Fit, names: Sequence[str] | None) -> list[Suspect]:
     study, settings, fitted = fit.layout.study, fit.layout.settings, explain(fit.point).mappings
     rows, members = study.measurements, dict[str, list[int]]()
     for index in np.unique(rows.observable[np.isnan(rows.category)]).tolist():
-        mapping = settings.mappings.get(study.observables[index].id)
-        members.setdefault((mapping and mapping.shared) or study.observables[index].id, []).append(
-            index
-        )
+        members.setdefault(settings.mapping_name(study.observables[index].id), []).append(index)
     found = {}
     for name, indices in members.items():
         ids = [study.observables[index].id for index in indices]
-        ends = [m([m.low, m.high]) for key, m in fitted.items() if key.partition("[")[0] == name]
-        falls = {bool(high < low) for low, high in ends}
+        own = np.flatnonzero(np.isin(rows.observable, indices))
+        gels = [fitted[curve.label] for curve in fit.layout.curves_named(name)]
+        falls = {bool(m(m.high) < m(m.low)) for m in gels} or {_has_negative_scale(fit, own)}
         direction = "auto" if len(falls) > 1 else "decreasing" if True in falls else "increasing"
         old = settings.mappings.get(ids[0])
         common = {"shared": old and old.shared, "per": old and old.per, "direction": direction}
-        found[name] = Suspect(name, ids, np.flatnonzero(np.isin(rows.observable, indices)), common)
+        found[name] = Suspect(name, ids, own, common)
     if not found:
         raise InputError("All readings are ordinal, and categories have no mapping to judge.")
     if names is None:
@@ -128,6 +126,14 @@ def suspects(fit: Fit, names: Sequence[str] | None) -> list[Suspect]:
     if not names:
         raise InputError("observables is empty. Name some, or leave it out.")
     return [found[name] for name in dict.fromkeys(names)]
+
+
+def _has_negative_scale(fit: Fit, rows: Ints) -> bool:
+    """Whether the marked scale that a candidate would replace turns the outputs over."""
+    arguments, parameters = fit.layout.likelihood.signal.arguments[:, rows], fit.layout.parameters
+    shared = arguments[np.ptp(arguments, axis=1) == 0, 0]
+    scales = [s for s in shared[shared < len(parameters)] if parameters[s].role == "scaling"]
+    return bool(np.prod(np.sign(fit.values[scales])) < 0)
 
 
 def best_refit(variant: Fit, suspect: Suspect, starts: Sequence[dict[str, float]]) -> Fit | None:

@@ -44,6 +44,11 @@ def comparison(fits: Mapping[str, Fit]) -> pd.DataFrame:
                 f"{name} and {first} were fitted to different readings, or censor different ones, "
                 "so their likelihoods cannot be compared. Fit both to the same measurements."
             )
+        if _observed_constraints(fit) != _observed_constraints(reference):
+            raise InputError(
+                f"{name} and {first} differ in their constraints with a confidence, which count "
+                "as data, so their likelihoods cannot be compared. Fit both with the same ones."
+            )
     rows = [(name, *Criteria.of(fit, reported_nll(fit))) for name, fit in fits.items()]
     names = ["run", "nll", "readings", "degreesOfFreedom", "AIC", "AICc", "BIC"]
     table = pd.DataFrame(rows, columns=names).sort_values("AIC", ignore_index=True, kind="stable")
@@ -56,6 +61,11 @@ def reported_nll(fit: Fit) -> float:
     """At the user's accuracy."""
     public = fit.objective.evaluator
     return explain(public.at(public.scales.from_linear(fit.values[public.outer]))).nll
+
+
+def _observed_constraints(fit: Fit) -> list[list[str]]:
+    verdicts = explain(fit.point).constraints
+    return sorted(verdict.constraint.split() for verdict in verdicts if verdict.is_likelihood)
 
 
 def _data(fit: Fit) -> np.ndarray:

@@ -158,7 +158,9 @@ class Fit:
     def on(self, layout: Layout) -> "Fit":
         """For a layout that keeps this one's slots, and may add some. It is not yet refitted."""
         old, parameters = self.layout.parameters, layout.parameters
-        kept = np.flatnonzero([new == before for new, before in zip(parameters, old, strict=False)])
+        # By their text, since a nominal value of NaN equals no copy of itself.
+        pairs = zip(parameters, old, strict=False)
+        kept = np.flatnonzero([new is before or repr(new) == repr(before) for new, before in pairs])
 
         def carried(values: Floats, attribute: str) -> Floats:
             stated = np.array([getattr(parameter, attribute) for parameter in parameters], float)

@@ -72,7 +72,7 @@ class Judge:
         rise = unit.point.value - line.point.value if unit else math.inf
         count, rows = 2 * len(suspect.curves(line)), suspect.rows
         fits = {UNIT: unit, LINE: line, BENT: bent, SPLINE: spline}
-        absorbed = np.setdiff1d(self.fit.region.free, line.region.free)
+        unused = np.setdiff1d(self.fit.region.free, line.region.free).tolist()
         in_formulas = np.intersect1d(
             line.region.free, line.layout.likelihood.signal.arguments[:, rows]
         )
@@ -85,7 +85,7 @@ class Judge:
                 spline, rows, Fisher(spline, spline.reported).leverages
             ),
             "pAgreement": adequacy.agreement(spline, rows),
-            "absorbed": absorbed[absorbed < len(self.fit.layout.study.parameters)],
+            "absorbed": [slot for slot in unused if line.layout.parameters[slot].role],
         }
 
     def _random_fits(self, line: Fit) -> list[dict[str, float]]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from semiquant_ext.mappings.base import Mapping
-from semiquant_ext.mappings.spline import DEFAULT_SMOOTHING, MAX_COEFFICIENTS, Spline
+from semiquant_ext.mappings.spline import MAX_COEFFICIENTS, Spline
 from semiquant_ext.objective.explanation import monotone_courses
 from semiquant_ext.tables.layout import lay_out
 from semiquant_ext.uncertainty.fit import Fit
@@ -27,15 +27,13 @@ def loosened(fit: Fit) -> Fit | None:
             continue
         old, count = instrument.mapping, len(curve.slots)
         spline = old if isinstance(old, Spline) else Spline(shared=old.shared, per=old.per)
-        smoothing = DEFAULT_SMOOTHING if isinstance(spline.smoothing, str) else spline.smoothing
         count = max(count, min(2 * count, 2 * len(curve.rows) // 3))
         spline = replace(
-            spline, n_coefficients=min(count, MAX_COEFFICIENTS), smoothing=smoothing / 100
+            spline, n_coefficients=min(count, MAX_COEFFICIENTS), smoothing=spline.weight / 100
         )
-        for observable in layout.study.observables:
-            mapping = layout.settings.mappings.get(observable.id)
-            if mapping and (mapping.shared or observable.id) == curve.label.partition("[")[0]:
-                looser[observable.id] = spline
+        for observable in layout.settings.mappings:
+            if layout.settings.mapping_name(observable) == instrument.name:
+                looser[observable] = spline
     telling = np.ones(len(rows.time), dtype=bool)
     for curve in monotone_courses(fit.point):
         telling[curve.rows] = False

@@ -1,3 +1,4 @@
+import pickle
 import re
 
 import numpy as np
@@ -8,6 +9,9 @@ from scipy import stats
 import semiquant_ext as sq
 from benchmark_problems.calibration import instruments, pulse
 from benchmark_problems.calibration.studies import STUDIES
+from semiquant_ext.uncertainty.fit import Fit
+from semiquant_ext.uncertainty.judging import Judge
+from semiquant_ext.uncertainty.subject import Subject
 from tests import chain
 from tests.fits import fit
 from tests.uncertainty.problems import FIXED_K1, FIXED_K2, QUIET, at_truth, plain, relative, row
@@ -82,6 +86,53 @@ def test_a_falling_instrument_keeps_its_direction(tmp_path):
     assert found.change == "mappings: {b: {type: affine, direction: decreasing}}"
 
 
+def test_a_negative_scale_is_a_falling_line(tmp_path):
+    marked = [chain.marked("s", "scaling", -1.0, -np.inf), chain.marked("o", "offset", 0.0)]
+    readings = chain.measurements(lambda y: 5 - 2 * y)
+    path = plain(tmp_path, [FIXED_K1, FIXED_K2, *marked], "s * B + o", readings)
+    found = row(sq.verdict(at_truth(path), **QUIET), "b")
+    assert found.change == "mappings: {b: {type: affine, direction: decreasing}}"
+
+
+def test_a_mapping_s_own_parameter_is_not_taken_for_an_offset(tmp_path):
+    mapping = {"type": "power", "exponent": "n", "shared": "reader[1]"}
+    extension = {"simulator": "chain", "mappings": {"b": mapping}}
+    parameters = [FIXED_K1, FIXED_K2, chain.parameter("n", 1.0, 0.2, 5)]
+    result = at_truth(plain(tmp_path, parameters, extension=extension))
+    found = row(sq.verdict(result, **QUIET), "reader[1]")
+    assert (found.verdict, found.change) == ("quantitative", "mappings: {b: identity}")
+
+
+@pytest.mark.parametrize(
+    ("gains", "verdict", "p"),
+    [
+        ([1e9], "nonlinear", 2 / 50),
+        ([1e9, np.nan], "nonlinear", 2 / 49),
+        ([1e9, 1e9], "relative", 3 / 15),
+        ([1e9, *[0] * 20, 1e9], "relative", 3 / 50),
+        ([np.nan] * 25, "undecided", 1 / 25),
+    ],
+)
+def test_the_bootstrap_rejects_a_line_if_at_most_one_replicate_gains_as_much(
+    tmp_path, monkeypatch, gains, verdict, p
+):
+    """The replicates gain nothing, but for these first ones. NaN is a fit that failed."""
+    batches = np.pad(np.array(gains), (0, 49 - len(gains))).reshape(7, 7)
+    monkeypatch.setattr(Judge, "replicates", lambda *arguments: {"gains": batches[arguments[-1]]})
+    monkeypatch.setattr(Judge, "form", lambda *_: {})
+    # Here, because a worker that is not forked would not see the patches.
+    monkeypatch.setattr(Subject, "records", lambda _, __, ___, job, keys: {k: job(k) for k in keys})
+    result = at_truth(relative(tmp_path, [FIXED_K1, FIXED_K2], chain.measurements()))
+    found = row(sq.verdict(result, **QUIET), "b")
+    assert (found.verdict, found.pLinear) == (verdict, pytest.approx(p))
+
+
+def test_a_variant_keeps_the_same_parameters_after_a_trip_to_a_worker(tmp_path):
+    problem = sq.load(chain.spline_problem(tmp_path))
+    sent = pickle.loads(pickle.dumps(Fit.of(fit(problem, 1))))
+    np.testing.assert_array_equal(sent.with_mappings({}).values, sent.values)
+
+
 def test_the_studies_instruments_bend_as_stated():
     outputs = pulse.USUAL.outputs()
     for shape in instruments.SMOOTH | instruments.CLIPPED:
@@ -106,3 +157,6 @@ def test_criteria_count_the_inner_parameters(tmp_path):
     assert found["weight"].sum() == pytest.approx(1) and found["AIC"].is_monotonic_increasing
     with pytest.raises(sq.InputError, match="different readings"):
         sq.compare([results["line"], at_truth(plain(tmp_path / "other"))])
+    observed = sq.load(path, constraints=["low.B < 2 at 1 confidence 0.9 tolerance 1"])
+    with pytest.raises(sq.InputError, match="differ in their constraints"):
+        sq.compare([results["line"], fit(observed, 1)])
