@@ -87,9 +87,7 @@ class Plan:
         if self.collection is None:
             print(f"Skipping {problem} in the study '{study}'. {_ABSENT}", file=sys.stderr)
             return None
-        from benchmark_problems.bench.cases import published  # it loads pyPESTO, which is slow
-
-        return published(problem, self.collection).yaml
+        return _published(problem, self.collection)
 
 
 def make_plan(
@@ -162,6 +160,8 @@ def _add_stat5(plan: Plan, counts: dict[Scenario, int]) -> None:
         plan.add_training("stat5", name, [{**arm, "origin": origin}])
     if plan.collection:
         plan.generated["stat5"]["collection"] = str(plan.collection)
+        if "stat5" in plan.studies:
+            _published("boehm", plan.collection)
     elif "stat5" in plan.studies:
         print(f"The study 'stat5' gets synthetic readings. {_ABSENT}", file=sys.stderr)
 
@@ -184,6 +184,13 @@ def subsets(name: str, entry: Inference, data_sets: int) -> Iterator[tuple[int, 
                 yield seed, every[index]
 
 
+def _published(name: str, collection: Path) -> Path:
+    """Refuses a folder that is not the collection."""
+    from benchmark_problems.bench.cases import published  # it loads pyPESTO, which is slow
+
+    return published(name, collection).yaml
+
+
 def _checked(name: str, path: Path, methods: Any) -> Path:
     """Load a user's problem as each method will, so that its faults show before any job starts."""
     for method in ("hierarchical", *methods):
@@ -192,7 +199,10 @@ def _checked(name: str, path: Path, methods: Any) -> Path:
         except sq.InputError as error:
             under = "" if method == "hierarchical" else f" under the method {method}"
             raise sq.InputError(f"problems.{name}{under}: {error}") from None
-    if "pypesto" in methods and "problems" not in yaml.safe_load(path.read_bytes()):
+    index = yaml.safe_load(path.read_bytes())
+    if ((index.get("extensions") or {}).get("semiquant_ext") or {}).get("networks"):
+        raise sq.InputError(f"problems.{name}: these studies take no networks. Leave them out.")
+    if "pypesto" in methods and "problems" not in index:
         raise sq.InputError(f"problems.{name}: the method pypesto needs PEtab v1. Leave it out.")
     return path
 

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import DuplicateKeyError
 
 from benchmark_problems.definitions import NAMES, read_definition
 from semiquant_ext import InputError
@@ -81,9 +82,12 @@ class Settings(Section):
 def read_settings(file: Path, size: str) -> tuple[Size, dict[str, Path]]:
     """One size's studies, and the YAML files of the user's own problems."""
     try:
-        with file.open("rb") as stream:
-            settings = Settings.model_validate(yaml.safe_load(stream))
-    except (OSError, yaml.YAMLError) as error:
+        # PyYAML would let a second `efficiency:` replace the first without a word.
+        settings = Settings.model_validate(YAML(typ="safe", pure=True).load(file) or {})
+    except DuplicateKeyError as error:
+        key, line = error.problem.split('"')[1], error.problem_mark.line + 1
+        faults = [f"line {line}: {key} stands twice. Merge the two entries."]
+    except (OSError, YAMLError) as error:
         raise InputError(f"{file} cannot be read: {error}") from None
     except ValidationError as error:
         faults = [f"{'.'.join(map(str, e['loc'])) or 'top'}: {e['msg']}." for e in error.errors()]

@@ -83,6 +83,19 @@ def test_an_unknown_size_and_a_broken_file_are_refused(tmp_path, capsys):
     assert "line 1" in refusal(["--settings", str(tmp_path / "broken.yaml")], capsys)
 
 
+def test_a_section_that_is_pasted_beside_its_namesake_is_refused(tmp_path, capsys):
+    (file := tmp_path / "twice.yaml").write_text(f"{DEFAULT_FILE.read_text()}problems:\n")
+    assert "problems stands twice" in refusal(["--settings", str(file)], capsys)
+
+
+def test_a_hybrid_problem_and_a_wrong_collection_are_refused(configure, tmp_path, capsys):
+    sq.write_example("glycolysis", tmp_path / "hybrid")
+    arguments = configure({"readings": {"mine": {"starts": 0}}}, {"mine": "hybrid/problem.yaml"})
+    assert "take no networks" in refusal(arguments, capsys)
+    arguments = [*configure({"stat5": {"scenario_1": 1}}), "--collection", str(tmp_path)]
+    assert "Benchmark-Models" in refusal(arguments, capsys)
+
+
 def test_a_second_command_on_one_folder_is_refused(configure, tmp_path, capsys):
     arguments = configure({"fret": {"data_sets": 1, "starts": 1}})
     with FileLock(tmp_path / "out" / "smoke" / "lock"):

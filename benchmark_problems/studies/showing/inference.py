@@ -84,8 +84,8 @@ def _draw(ax: Axes, table: pd.DataFrame) -> None:
     step = 0.02 * (counts.max() - counts.min() + 1)
     for place, (treatment, colour) in enumerate(_COLOURS.items(), -2):
         means, margins = zip(*table[treatment].groupby("count").agg(w.mean_and_margin), strict=True)
-        style = {"fmt": "o-", "color": colour, "ms": 4, "lw": 1.2, "label": treatment}
-        ax.errorbar(counts + place * step, means, margins, **style)
+        places = counts + place * step
+        ax.errorbar(places, means, margins, fmt="o-", color=colour, ms=4, lw=1.2, label=treatment)
     ax.set(xticks=counts, xlim=(counts.min() - 10 * step, counts.max() + 10 * step))
 
 
