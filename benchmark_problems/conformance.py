@@ -15,7 +15,7 @@ import yaml
 import semiquant_ext as sq
 from benchmark_problems.collection import NOMINAL_NLL, collection_yaml
 from semiquant_ext.errors import InputError
-from semiquant_ext.report.gradient import gradient_frame
+from semiquant_ext.objective.gradient_check import gradient_frame
 
 COLLECTION_TOLERANCE = 0.01
 GRADIENT_TOLERANCE = 1e-3

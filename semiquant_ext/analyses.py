@@ -15,9 +15,8 @@ import pandas as pd
 import pypesto
 from numpy.typing import ArrayLike
 
-from semiquant_ext.api import Location, Run, load_run
+from semiquant_ext.api import Location, Run, load_run, result_of
 from semiquant_ext.errors import InputError
-from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.options import choice, real_number, whole_number
 from semiquant_ext.report.outputs import write_outputs
 from semiquant_ext.runs.folder import RunFolder
@@ -85,7 +84,7 @@ def profile(
 
 def fisher_intervals(run: Run, level: float = 0.95) -> pd.DataFrame:
     """Quick, approximate intervals from the curvature at the best fit."""
-    return fisher_frame(Fit.of(_at_an_optimum(_result(run))), _level(level))
+    return fisher_frame(Fit.of(_at_an_optimum(result_of(run))), _level(level))
 
 
 def sample(
@@ -216,12 +215,12 @@ def compare(runs: Sequence[Run] | Mapping[str, Run]) -> pd.DataFrame:
         runs = {str(n if isinstance(r, pypesto.Result) else r): r for n, r in enumerate(runs)}
     if not runs:
         raise InputError("There is nothing to compare. Give run folders or results.")
-    return comparison({name: Fit.of(_result(run)) for name, run in runs.items()})
+    return comparison({name: Fit.of(result_of(run)) for name, run in runs.items()})
 
 
 def hybrid_fit(run: Run) -> HybridFit:
     """The starts, criteria, learned terms and weights of a trained hybrid model."""
-    return HybridFit(_result(run))
+    return HybridFit(result_of(run))
 
 
 def formulas(run: Run, seed: int = 0) -> Formulas:
@@ -240,14 +239,6 @@ def _level(level: float) -> float:
     if not 0.5 <= (level := float(real_number("level", level))) <= 0.9999:
         raise InputError(f"level is {level:g}. Give a share from 0.5 to 0.9999, such as 0.95.")
     return level
-
-
-def _result(run: Run) -> pypesto.Result:
-    if isinstance(run, str | PathLike):
-        return load_run(run)
-    if not (isinstance(run, pypesto.Result) and type(run.problem.objective) is Objective):
-        raise InputError("This takes a run folder, or the result of a problem of semiquant_ext.")
-    return run
 
 
 def _at_an_optimum(result: pypesto.Result) -> pypesto.Result:
@@ -270,7 +261,7 @@ def _opened(run: Run, execution: Execution) -> Iterator[Subject]:
 @contextmanager
 def _locked(run: Run, execution: Execution) -> Iterator[Subject]:
     if not isinstance(run, str | PathLike):
-        yield Subject(_result(run), None, execution)
+        yield Subject(result_of(run), None, execution)
         return
     folder = RunFolder.open(run)
     with folder.locked():
@@ -302,6 +293,7 @@ def _posterior(subject: Subject, given: Posterior | None) -> Posterior:
     stored = subject.folder and Posterior.load(subject.folder)
     if stored and stored.belongs_to(subject.fit.values):
         return stored
-    posterior = draw_posterior(subject, None, 0.95, _SAMPLING)
+    # One that the clock had cut short would be stored, and the same call would never finish it.
+    posterior = draw_posterior(subject, None, 0.95, _SAMPLING, whole=subject.folder is not None)
     _write(subject, posterior)
     return posterior

@@ -2,27 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
 import pypesto
 from numpy.typing import ArrayLike
 
-from semiquant_ext.authoring.draft import check_room
 from semiquant_ext.authoring.editing import with_values
 from semiquant_ext.authoring.synthetic import as_fitted, read_design, synthesise
 from semiquant_ext.errors import InputError
 from semiquant_ext.examples import locate
 from semiquant_ext.fitting import Course, checked
 from semiquant_ext.objective.adapter import Objective
+from semiquant_ext.objective.gradient_check import gradient_frame, weights_off_zero
 from semiquant_ext.objective.problem import build_objective, build_problem
-from semiquant_ext.options import whole_number
+from semiquant_ext.options import seconds, whole_number
 from semiquant_ext.report.best import BestFit
-from semiquant_ext.report.gradient import gradient_frame
 from semiquant_ext.report.outputs import write_outputs
 from semiquant_ext.runs.folder import PROBLEM, RunFolder
 from semiquant_ext.runs.tasks import Execution
@@ -105,7 +102,7 @@ def load(
         A registered simulator's name, or its settings with a ``type``. Overrides the files.
     """
     mentioned = repr((mappings, noise, simulator))
-    if isinstance(problem, Study) and networks is training is None:
+    if isinstance(problem, Study) and networks is training is constraints is standards is None:
         study = problem
     else:
         files = problem.files if isinstance(problem, Study) else load_files(_source(problem))
@@ -187,15 +184,14 @@ def fit(
     """
     problem = _loaded(problem)
     seed = whole_number("seed", seed, 0)
-    if start_timeout is not None and not (isinstance(start_timeout, Real) and start_timeout > 0):
-        raise InputError(f"start_timeout is {start_timeout!r}. Give a positive number of seconds.")
+    seconds("start_timeout", start_timeout)
     execution = Execution(workers, scheduler, max_time, start_timeout, progress)
     if n_starts is not None:
         n_starts = whole_number("n_starts", n_starts, 1, MAX_STARTS)
     if start_from is not None:
         if startpoints is not None:
             raise InputError("Give startpoints or start_from, not both.")
-        startpoints = earlier_starts(problem, _result(start_from))
+        startpoints = earlier_starts(problem, result_of(start_from, any_objective=True))
     given = checked_starts(problem, problem.x_guesses_full if startpoints is None else startpoints)
     count = n_starts or (DEFAULT_STARTS if startpoints is None else len(given))
     count = whole_number("The number of startpoints", count, 1, MAX_STARTS)
@@ -269,12 +265,8 @@ def check_gradient(problem: Any, x: ArrayLike | None = None) -> pd.DataFrame:
     moved just inside it.
     """
     problem = _loaded(problem)
-    study, generator = problem.objective.evaluator.layout.study, np.random.default_rng(0)
-    # A network's nominal output is zero, where a term that keeps species positive has a kink.
-    weights = [study.parameters[slot] for slot in study.weight_slots]
-    moved = {weight.id: weight.nominal or generator.normal(0, 0.01) for weight in weights}
-    x = checked_starts(problem, point_near(problem, moved) if x is None else x)[0]
-    return gradient_frame(problem, x[problem.x_free_indices])
+    x = point_near(problem, weights_off_zero(problem)) if x is None else x
+    return gradient_frame(problem, checked_starts(problem, x)[0, problem.x_free_indices])
 
 
 def simulate(
@@ -308,10 +300,10 @@ def simulate(
     design = read_design(
         standalone_files(_loaded(problem)) if loaded else load_files(_source(problem))
     )
-    check_room(design.files, folder)
+    design.files.check_room(folder)
     mappings = {}
     if truth is not None:
-        result = _result(truth)
+        result = result_of(truth)
         best = BestFit.of(result).explanation
         design = as_fitted(design, result.problem.objective.evaluator.layout.settings, best)
         mappings = best.mappings
@@ -331,5 +323,11 @@ def _loaded(problem: Any) -> pypesto.Problem:
     return problem
 
 
-def _result(run: Run) -> pypesto.Result:
-    return run if isinstance(run, pypesto.Result) else load_run(run)
+def result_of(run: Run, any_objective: bool = False) -> pypesto.Result:
+    """A result as it is, or a folder's. With ``any_objective``, one of stock pyPESTO will do."""
+    if isinstance(run, str | PathLike):
+        return load_run(run)
+    is_result = isinstance(run, pypesto.Result) and run.problem is not None
+    if not (is_result and (any_objective or type(run.problem.objective) is Objective)):
+        raise InputError("This takes a run folder, or the result of a problem of semiquant_ext.")
+    return run

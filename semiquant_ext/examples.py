@@ -1,13 +1,12 @@
 """The problems that ship with the package."""
 
-import os
 import shutil
-from collections.abc import Iterable
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 
 from semiquant_ext.errors import InputError, suggest
+from semiquant_ext.options import check_free
 
 
 def bundled_folders() -> dict[str, Path]:
@@ -17,7 +16,7 @@ def bundled_folders() -> dict[str, Path]:
 
 def locate(problem: str | PathLike[str]) -> Path:
     """The YAML file of a bundled name. A file of that name wins, and any other path is kept."""
-    path, folders = Path(problem), bundled_folders()
+    path, folders = Path(problem).expanduser(), bundled_folders()
     if not path.is_file() and (name := str(problem).casefold()) in folders:
         return folders[name] / "problem.yaml"
     if not path.exists() and not path.suffix and len(path.parts) == 1:
@@ -25,14 +24,6 @@ def locate(problem: str | PathLike[str]) -> Path:
             f"{problem}: no such file or bundled problem. {suggest(str(problem), folders)}"
         )
     return path
-
-
-def check_free(folder: Path, names: Iterable[str]) -> None:
-    """Refuse a folder in which writing these files would overwrite any."""
-    if blocking := [path for path in (folder, *folder.parents) if path.is_file()]:
-        raise InputError(f"{blocking[0]} is a file. Name a folder.")
-    if taken := sorted(name for name in names if os.path.lexists(folder / name)):
-        raise InputError(f"{folder} already holds {', '.join(taken)}. Name another folder.")
 
 
 def write_example(name: str, folder: str | PathLike[str]) -> Path:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pypesto
 
@@ -24,6 +24,10 @@ logger = logging.getLogger(__name__)
 
 FIRST_FIT_STARTS = 10
 _FIRST_FIT = "first_fit"
+IF_STARTS_FAIL = (
+    "Check that the model can be simulated within the parameters' bounds, and that noise formulas "
+    "and log-transformed observables stay positive."
+)
 
 
 class AllStartsFailed(SemiquantError):
@@ -43,44 +47,45 @@ class Course:
 
     def run(self, problem: pypesto.Problem, count: int, folder: RunFolder | None) -> pypesto.Result:
         """The result's problem has the choices made, unless the time ran out before that."""
-        limit = self.execution.max_time
+        execution = self.execution
         if not open_choices(problem):
-            return self._search(problem, count, limit, folder)
+            return self._search(problem, count, execution, folder)
         if not (choices := stored_choices(folder) if folder else {}):
             problem.objective.evaluator.simulator.prepare()  # compiling is outside the time limit
             began = time.monotonic()
-            if (x := self._first_fit(problem, folder)) is None:
+            if (x := self._first_fit(problem, folder, began)) is None:
                 return gather(problem, {}, self.search.identity()["optimizer"])
             choices = best_candidates(problem, x)
             if folder:
                 store_choices(folder, choices)
-            limit = limit and max(began + limit - time.monotonic(), 1e-9)
-        return self._search(with_mappings(problem, choices), count, limit, folder)
+            execution = execution.left(began)
+        return self._search(with_mappings(problem, choices), count, execution, folder)
 
     def guarded(self, problem: pypesto.Problem) -> Objective:
         """Its objective, watched for hung simulations unless the user has timed the starts."""
         timed = self.execution.task_timeout is not None
         return problem.objective if timed else watched(problem.objective)
 
-    def _first_fit(self, problem: pypesto.Problem, folder: RunFolder | None) -> Floats | None:
+    def _first_fit(
+        self, problem: pypesto.Problem, folder: RunFolder | None, began: float
+    ) -> Floats | None:
         """Its best point, or None if the time ran out.
 
         A stored run waits for the whole first fit, so that it chooses as an unbroken run does.
         Any other cannot be resumed, and keeps half of its time for the search.
         """
         logger.info("A first fit of %d starts lets the data choose a smoothing.", FIRST_FIT_STARTS)
-        limit, part = self.execution.max_time, folder and folder.part(_FIRST_FIT)
-        share = 1.0 if part else 0.5
-        first = checked(self._search(problem, FIRST_FIT_STARTS, limit and share * limit, part))
+        part = folder and folder.part(_FIRST_FIT)
+        execution = self.execution.left(began, 1.0 if part else 0.5)
+        first = checked(self._search(problem, FIRST_FIT_STARTS, execution, part))
         if not len(first.optimize_result) or (part and count_pending(part, FIRST_FIT_STARTS)):
             return None
         return first.optimize_result.list[0].x
 
     def _search(
-        self, problem: pypesto.Problem, count: int, limit: float | None, folder: RunFolder | None
+        self, problem: pypesto.Problem, count: int, execution: Execution, folder: RunFolder | None
     ) -> pypesto.Result:
         searcher = Searcher(self.guarded(problem), Region.of(problem), self.search, self.seed)
-        execution = replace(self.execution, max_time=limit)
         outcomes = run_stages(searcher, self.given, count, execution, folder)
         return gather(problem, outcomes, self.search.identity()["optimizer"])
 
@@ -95,9 +100,7 @@ def checked(result: pypesto.Result) -> pypesto.Result:
     starts = result.optimize_result.list
     if starts and starts[0].x is None:
         raise AllStartsFailed(
-            f"All {len(starts)} starts failed; the first one {starts[0].message}. Check that the "
-            "model can be simulated within the parameters' bounds, and that noise formulas and "
-            "log-transformed observables stay positive.",
+            f"All {len(starts)} starts failed; the first one {starts[0].message}. {IF_STARTS_FAIL}",
             result,
         )
     return result

@@ -1,8 +1,10 @@
-"""Checks of the numbers that users give as settings."""
+"""Checks of the settings that users give: numbers, choices and folders to write to."""
 
 import math
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 from semiquant_ext.errors import InputError, suggest
@@ -29,6 +31,12 @@ def real_number(name: str, value: Any, least: float = -math.inf, most: float = m
     return number
 
 
+def seconds(name: str, value: Any) -> None:
+    """Refuse a time limit that is neither None nor positive."""
+    if value is not None and not (isinstance(value, Real) and float(value) > 0):
+        raise InputError(f"{name} is {value!r}. Give a positive number of seconds.")
+
+
 def flag(name: str, value: Any) -> bool:
     if value not in (True, False):
         raise InputError(f"{name} must be true or false, not {value!r}.")
@@ -49,3 +57,11 @@ def number_or_text(name: str, value: Any, least: float = -math.inf) -> float | s
         except ValueError:
             return value.strip()
     return float(real_number(name, value, least))
+
+
+def check_free(folder: Path, names: Iterable[str]) -> None:
+    """Refuse a folder in which writing these files would overwrite any."""
+    if blocking := [path for path in (folder, *folder.parents) if path.is_file()]:
+        raise InputError(f"{blocking[0]} is a file. Name a folder.")
+    if taken := sorted(name for name in names if os.path.lexists(folder / name)):
+        raise InputError(f"{folder} already holds {', '.join(taken)}. Name another folder.")

@@ -13,8 +13,8 @@ import pandas as pd
 from semiquant_ext.authoring.columns import Readings, list_readings
 from semiquant_ext.authoring.model import Model, read_model
 from semiquant_ext.authoring.sheets import read_sheet
-from semiquant_ext.errors import InputError, suggest
-from semiquant_ext.examples import check_free
+from semiquant_ext.errors import InputError
+from semiquant_ext.options import choice
 from semiquant_ext.tables.cleaning import table_from_frame
 from semiquant_ext.tables.faults import quote
 from semiquant_ext.tables.files import ProblemFiles
@@ -38,11 +38,6 @@ class Draft:
     """The problem's YAML file."""
     guesses: tuple[str, ...]
     """What was guessed about columns, data types and bounds, for the user to check."""
-
-
-def check_room(files: ProblemFiles, folder: Path) -> None:
-    """Refuse a folder in which ``files.write`` would overwrite anything."""
-    check_free(folder, ["problem.yaml", "model.xml", *(f"{kind}.tsv" for kind in files.tables)])
 
 
 def init(
@@ -74,7 +69,7 @@ def init(
     """
     model, data, folder = (Path(path).expanduser() for path in (model, data, folder))
     files, guesses = _draft_problem(model, data, data_type, columns or {}, time, sheet)
-    check_room(files, folder)
+    files.check_room(folder)
     return Draft(files.write(folder), tuple(guesses))
 
 
@@ -87,8 +82,7 @@ def _draft_problem(
     sheet: str | None,
 ) -> tuple[ProblemFiles, list[str]]:
     """The checked files, and the guesses."""
-    if data_type not in _DATA_TYPES:
-        raise InputError(f"Unknown data type {data_type!r}. {suggest(data_type, _DATA_TYPES)}")
+    choice("data type", data_type, _DATA_TYPES)
     model = read_model(model_file)
     table, time, sheet = read_sheet(data_file, time, sheet)
     readings = list_readings(table, time, model, meanings)

@@ -13,11 +13,10 @@ from semiquant_ext.errors import InputError
 from semiquant_ext.inner.curves import Curve, Placement
 from semiquant_ext.mappings.fitted import FittedMapping
 from semiquant_ext.mappings.ordinal import Ordinal
-from semiquant_ext.objective.evaluator import Evaluator
+from semiquant_ext.objective.evaluator import EvaluationError, Evaluator
 from semiquant_ext.objective.explanation import Explanation
 from semiquant_ext.objective.problem import build_objective
 from semiquant_ext.registry import MAPPINGS
-from semiquant_ext.simulation.protocol import SimulationError
 from semiquant_ext.tables.files import ProblemFiles
 from semiquant_ext.tables.layout import Layout, lay_out
 from semiquant_ext.tables.read import read_study
@@ -123,8 +122,8 @@ def _simulated_workspace(evaluator: Evaluator) -> Floats:
         raise InputError(*(f"{p.origin}: {p.id} has no nominalValue. Give it one." for p in unset))
     workspace = layout.workspace.copy()
     try:
-        simulation = evaluator.simulator.simulate(evaluator.request, workspace[: len(table)])
-    except SimulationError as error:
+        simulation = evaluator.simulate(workspace)
+    except EvaluationError as error:
         raise InputError(
             f"The model cannot be simulated at these parameter values: {error}. Choose others."
         ) from error

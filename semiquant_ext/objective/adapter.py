@@ -95,8 +95,7 @@ class Objective(ObjectiveBase):
     @property
     def nominal(self) -> Floats:
         """The full outer vector at the table's nominal values, on its scales."""
-        evaluator = self.evaluator
-        return evaluator.scales.from_linear(evaluator.layout.workspace[evaluator.outer])
+        return self.evaluator.vector(self.evaluator.layout.workspace)
 
     def explain(self, x: Floats) -> Explanation:
         """Inner parameters, mappings and fitted values at x, with or without its fixed entries."""

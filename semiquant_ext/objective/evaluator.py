@@ -73,6 +73,10 @@ class Evaluator:
     def changed(self, **changes: Any) -> "Evaluator":
         return replace(self, **changes)
 
+    def freeing(self, slots: Ints) -> "Evaluator":
+        """With derivatives by those of these parameters that are outer."""
+        return self.changed(free=np.flatnonzero(np.isin(self.outer, slots)))
+
     def restricted(self, wanted: Bools) -> "tuple[Evaluator, Ints] | None":
         """The objective of some measurement rows, as a function of the same x; and those rows.
 
@@ -170,22 +174,30 @@ class Evaluator:
         workspace[self.outer] = self.scales.to_linear(x)
         return workspace
 
+    def vector(self, values: Floats) -> Floats:
+        """The x of a workspace, or of its parameters' part."""
+        return self.scales.from_linear(values[self.outer])
+
     def table_values(self, x: Floats) -> Floats:
         """The parameter table's values on linear scale, as the simulator takes them."""
         return self.workspace(x)[: len(self.layout.study.parameters)]
+
+    def simulate(self, values: Floats, derivatives: Derivatives = "none") -> Simulation:
+        """At a workspace, or its parameters' part. Raises ``EvaluationError``."""
+        table = values[: len(self.layout.study.parameters)]
+        try:
+            return self.simulator.simulate(self.request, table, derivatives)
+        except SimulationError as error:
+            raise EvaluationError(str(error)) from error
 
     def at(self, x: Floats, order: int = 0) -> "Point":
         """The objective at x, ready for derivatives up to ``order``. Raises ``EvaluationError``."""
         derivatives: Derivatives = "none"
         if order and len(self._simulated_columns):
             derivatives = "adjoint" if order == 1 and self.uses_adjoint else "forward"
-        try:
-            with np.errstate(all="ignore"):
-                workspace = self.workspace(x)
-                table = workspace[: len(self.layout.study.parameters)]
-                simulation = self.simulator.simulate(self.request, table, derivatives)
-        except SimulationError as error:
-            raise EvaluationError(str(error)) from error
+        with np.errstate(all="ignore"):
+            workspace = self.workspace(x)
+            simulation = self.simulate(workspace, derivatives)
         return self._scored(workspace, simulation)
 
     def given(self, x: Floats, values: Floats) -> "Point":
@@ -218,11 +230,7 @@ class Evaluator:
         """
         simulation = point.simulation
         if len(self._simulated_columns):
-            table = point.evaluation.workspace[: len(self.layout.study.parameters)]
-            try:
-                simulation = self.simulator.simulate(self.request, table, "forward")
-            except SimulationError as error:
-                raise EvaluationError(str(error)) from error
+            simulation = self.simulate(point.evaluation.workspace, "forward")
         return Point(self, simulation, point.evaluation, point.value)
 
 

@@ -6,12 +6,12 @@ import numpy as np
 from pypesto import Problem
 from pypesto.problem import HierarchicalProblem
 
-from semiquant_ext.errors import InputError, suggest
+from semiquant_ext.errors import InputError
 from semiquant_ext.inner.planning import Plan, scale_floors
 from semiquant_ext.objective.adapter import Objective, PriorObjective
 from semiquant_ext.objective.evaluator import Evaluator, plan_inner
 from semiquant_ext.objective.starts import Startpoints
-from semiquant_ext.options import flag
+from semiquant_ext.options import choice, flag
 from semiquant_ext.registry import SIMULATORS
 from semiquant_ext.simulation.protocol import Accuracy
 from semiquant_ext.tables.layout import Layout, reaching
@@ -35,12 +35,8 @@ def build_objective(
     accuracy: Accuracy | None = None,
 ) -> Objective:
     hierarchical = flag("hierarchical", hierarchical)
-    for name, value, valid in (
-        ("inner_solver", inner_solver, INNER_SOLVERS),
-        ("sensitivities", sensitivities, SENSITIVITIES),
-    ):
-        if value not in valid:
-            raise InputError(f"Unknown {name} {value!r}. {suggest(str(value), valid)}")
+    choice("inner_solver", inner_solver, INNER_SOLVERS)
+    choice("sensitivities", sensitivities, SENSITIVITIES)
     if not isinstance(accuracy, Accuracy | None):
         raise InputError(f"accuracy is {accuracy!r}. Give one such as Accuracy(rtol=1e-8).")
     simulator_class, settings = SIMULATORS.resolve(layout.settings.simulator, "simulator")

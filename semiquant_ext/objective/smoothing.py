@@ -59,8 +59,7 @@ def _criteria(first: Point, layout: Layout) -> dict[str, float]:
     workspace = first.evaluation.workspace
     plan = plan_inner(layout, marked_slots(layout))
     evaluator = first.evaluator.changed(layout=layout, plan=plan, free=None)
-    x = evaluator.scales.from_linear(workspace[evaluator.outer])
-    point = evaluator.given(x, workspace[layout.probes.slots])
+    point = evaluator.given(evaluator.vector(workspace), workspace[layout.probes.slots])
     leverages, criteria = point.leverages(), dict[str, float]()
     for instrument in layout.instruments:
         rows, name = instrument.rows, instrument.name

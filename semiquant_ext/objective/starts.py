@@ -10,8 +10,7 @@ from pypesto.startpoint import CheckedStartpoints
 from semiquant_ext.arrays import Floats, Ints
 from semiquant_ext.inner.barrier import InnerSolveError
 from semiquant_ext.inner.planning import Plan
-from semiquant_ext.objective.evaluator import Evaluator, plan_inner
-from semiquant_ext.simulation.protocol import SimulationError
+from semiquant_ext.objective.evaluator import EvaluationError, Evaluator, plan_inner
 from semiquant_ext.tables.priors import as_prior
 
 
@@ -67,11 +66,10 @@ class StartSampler:
         evaluator = self._evaluator
         workspace = evaluator.workspace(x)
         try:
-            simulation = evaluator.simulator.simulate(evaluator.request, evaluator.table_values(x))
-            workspace[evaluator.layout.probes.slots] = simulation.values
+            workspace[evaluator.layout.probes.slots] = evaluator.simulate(workspace).values
             with np.errstate(all="ignore"):
                 self._rough[0].solver.solve(workspace, evaluator.resolution)
-        except (SimulationError, InnerSolveError):
+        except (EvaluationError, InnerSolveError):
             return x
         solved = self._scales.from_linear(workspace[evaluator.outer[evaluator.columns]])
         solved = np.clip(solved, self._lower, self._upper)

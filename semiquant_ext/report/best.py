@@ -10,9 +10,10 @@ import pandas as pd
 import pypesto
 
 from semiquant_ext.arrays import Floats, Ints, groups_of
-from semiquant_ext.errors import InputError, SemiquantError, suggest
+from semiquant_ext.errors import InputError, suggest
 from semiquant_ext.objective.evaluator import Evaluator
 from semiquant_ext.objective.explanation import Explanation
+from semiquant_ext.search.results import best_vector, has_fit
 from semiquant_ext.simulation.protocol import SimulationError
 from semiquant_ext.tables.study import Measurements
 from semiquant_ext.uncertainty.probing import Probing, curve_of_row, is_probe, transformed_rows
@@ -25,10 +26,7 @@ Option = TypeVar("Option")
 
 def explain_best(result: pypesto.Result) -> Explanation | None:
     """None if no start gave a fit."""
-    starts = result.optimize_result.list
-    if not starts or starts[0].x is None or not np.isfinite(starts[0].fval):
-        return None
-    return result.problem.objective.explain(starts[0].x)
+    return BestFit.of(result).explanation if has_fit(result) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +40,7 @@ class BestFit:
     def of(cls, result: "pypesto.Result | BestFit") -> "BestFit":
         if isinstance(result, BestFit):
             return result
-        if (explanation := explain_best(result)) is None:
-            raise SemiquantError("This result holds no successful start. Run more starts.")
-        return cls(result.problem, explanation)
+        return cls(result.problem, result.problem.objective.explain(best_vector(result)))
 
     @property
     def evaluator(self) -> Evaluator:

@@ -9,6 +9,7 @@ import pypesto
 from scipy import stats
 
 from semiquant_ext.arrays import Ints
+from semiquant_ext.fitting import IF_STARTS_FAIL
 from semiquant_ext.mappings.fitted import FittedMapping
 from semiquant_ext.report.best import BestFit
 from semiquant_ext.search.confidence import count_converged, region_depth
@@ -133,13 +134,11 @@ def convergence(result: pypesto.Result, unfinished: int) -> Answer:
     failed = [start for start in starts if not np.isfinite(start.fval)]
     if not starts:
         return Answer(question, "bad", "No start has finished", "There is no fit yet.", (_FINISH,))
-    check = (
-        "Check that the model can be simulated within the parameters' bounds, and that noise "
-        "formulas and log-transformed observables stay positive."
-    )
     if len(failed) == len(starts):
         detail = f"The first one {failed[0].message}"
-        return Answer(question, "bad", f"All {len(starts)} starts failed", detail, (check,))
+        return Answer(
+            question, "bad", f"All {len(starts)} starts failed", detail, (IF_STARTS_FAIL,)
+        )
     converged, margin = count_converged(result), region_depth(result)
     repeats = sum(start.fval <= starts[0].fval + SAME_OPTIMUM for start in starts)
     detail = (
@@ -148,7 +147,7 @@ def convergence(result: pypesto.Result, unfinished: int) -> Answer:
         + (f" {len(failed)} failed." if failed else "")
         + (f" {unfinished} more have not finished." if unfinished else "")
     )
-    remedies = [check] if 2 * len(failed) > len(starts) else []
+    remedies = [IF_STARTS_FAIL] if 2 * len(failed) > len(starts) else []
     enough = converged >= _ENOUGH_CONVERGED
     if unfinished:
         remedies.append(_FINISH)

@@ -4,15 +4,16 @@ import sys
 import time
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 from loky import cpu_count
 from tqdm import tqdm
 
 from semiquant_ext.errors import InputError
+from semiquant_ext.options import seconds
 from semiquant_ext.runs.local import run_locally
 from semiquant_ext.runs.records import Outcome, Record
 from semiquant_ext.runs.serving import Job
@@ -53,9 +54,8 @@ class Execution:
         workers: Any = self.workers
         if workers is not None and not (isinstance(workers, Integral) and int(workers) > 0):
             raise InputError(f"workers is {workers!r}. Give a whole number of at least 1.")
-        for name, seconds in ("max_time", self.max_time), ("task_timeout", self.task_timeout):
-            if seconds is not None and not (isinstance(seconds, Real) and float(seconds) > 0):
-                raise InputError(f"{name} is {seconds!r}. Give a positive number of seconds.")
+        seconds("max_time", self.max_time)
+        seconds("task_timeout", self.task_timeout)
         if self.scheduler is not None:
             from semiquant_ext.runs.cluster import connect
 
@@ -65,6 +65,13 @@ class Execution:
     @property
     def n_workers(self) -> int:
         return int(self.workers or cpu_count())
+
+    def left(self, began: float, share: float = 1.0) -> "Execution":
+        """With what is left of this share of `max_time`, from `began` on the monotonic clock."""
+        if self.max_time is None:
+            return self
+        # With no time left, a stage still gives the tasks that are stored.
+        return replace(self, max_time=max(began + share * self.max_time - time.monotonic(), 1e-9))
 
 
 def run_tasks(

@@ -47,17 +47,12 @@ def run_stages(
         threads = min(execution.n_workers // n_tasks, len(experiments))
         return replace(searcher, threads=threads) if threads > 1 else searcher
 
-    def time_left(stage: str) -> float | None:
-        limit = execution.max_time
-        return limit and max(began + (1 - kept[stage]) * limit - time.monotonic(), 1e-9)
+    def limited(stage: str) -> Execution:
+        return execution.left(began, 1 - kept[stage])
 
     def run(stage: str, job: Callable[[int], Record], keys: Iterable[int]) -> Outcomes:
-        limited = (
-            execution
-            if execution.max_time is None
-            else replace(execution, max_time=time_left(stage))
-        )
-        return run_tasks(job, list(keys), limited, folder.store(stage) if folder else None, stage)
+        store = folder.store(stage) if folder else None
+        return run_tasks(job, list(keys), limited(stage), store, stage)
 
     def go_on(stage: str, points: dict[int, Floats]) -> Outcomes:
         choice: Choice | None = DEFAULT if stage == POLISHED else settings.refine
@@ -66,7 +61,7 @@ def run_stages(
         worker, interim = sharing(len(points)), {}
         if stage == REFINED:
             interim = _reopen(folder.store(stage)) if folder else {}
-            if left := time_left(stage):
+            if left := limited(stage).max_time:
                 worker = replace(worker, seconds=_PUNCTUAL * left)
         return interim | run(stage, partial(worker.go_on, choice, points), points)
 

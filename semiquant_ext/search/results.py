@@ -7,6 +7,8 @@ import pandas as pd
 import pypesto
 from pypesto.result import OptimizerResult
 
+from semiquant_ext.arrays import Floats
+from semiquant_ext.errors import SemiquantError
 from semiquant_ext.objective.evaluator import EvaluationError
 from semiquant_ext.runs.tasks import Outcome
 from semiquant_ext.search.shooting.optimizer import DEFECTS
@@ -50,6 +52,18 @@ def gather(
     if starts and (best := result.optimize_result.list[0]).x is not None and TRAINING not in best:
         _add_derivatives(problem, best)
     return result
+
+
+def has_fit(result: pypesto.Result) -> bool:
+    starts = result.optimize_result.list
+    return bool(starts and starts[0].x is not None and np.isfinite(starts[0].fval))
+
+
+def best_vector(result: pypesto.Result) -> Floats:
+    """The full outer vector of the best start."""
+    if not has_fit(result):
+        raise SemiquantError("This result holds no successful start. Run more starts.")
+    return result.optimize_result.list[0].x
 
 
 def continuity_defects(result: pypesto.Result) -> pd.DataFrame:

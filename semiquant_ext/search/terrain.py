@@ -58,5 +58,4 @@ class Terrain:
         return space.at(space.position(self.objective.evaluator.workspace(x)))
 
     def public_vector(self, point: Point) -> Floats:
-        public = self.objective.evaluator
-        return public.scales.from_linear(self.spaces.fine.values(point)[public.outer])
+        return self.objective.evaluator.vector(self.spaces.fine.values(point))

@@ -86,7 +86,7 @@ class _FunctionSimulator:
 
     def _values(self, request: Request, parameters: Floats) -> Floats:
         values = np.empty(len(request.time))
-        for experiment in np.unique(request.experiment):
+        for experiment in np.unique(request.experiment).tolist():
             rows = request.experiment == experiment
             times, places = np.unique(request.time[rows], return_inverse=True)
             outputs = self._outputs_at(experiment, times, parameters)

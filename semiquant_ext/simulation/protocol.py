@@ -6,6 +6,7 @@ from typing import Literal, Protocol, runtime_checkable
 import numpy as np
 
 from semiquant_ext.arrays import Floats, Ints
+from semiquant_ext.options import flag, real_number, whole_number
 
 Derivatives = Literal["none", "forward", "adjoint"]
 
@@ -25,6 +26,16 @@ class Accuracy:
     scaled: bool = True
     """The absolute tolerances are multiples of the size of the model's smallest state, so that
     they mean the same in any units. If false, they are in the model's units, as in AMICI."""
+
+    def __post_init__(self) -> None:
+        checked = {
+            name: float(real_number(name, getattr(self, name), 0))
+            for name in ("rtol", "atol", "sensitivity_rtol", "sensitivity_atol")
+        }
+        checked["max_steps"] = whole_number("max_steps", self.max_steps, 1)
+        checked["scaled"] = flag("scaled", self.scaled)
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
 
 
 @dataclass(frozen=True, eq=False)

@@ -78,10 +78,8 @@ class ConstraintBuilder:
         return names.get(quantity.experiment or "", 0)
 
     def _grid(self, statement: Statement, experiments: list[int]) -> Floats:
-        criteria, periods = statement.criteria, self._study.experiments
-        start = max(
-            min(p.start for p in periods[e].periods if p.start > -math.inf) for e in experiments
-        )
+        criteria = statement.criteria
+        start = max(self._study.experiments[index].start for index in experiments)
         times = [c.level for c in criteria if c.quantity is None and c.level is not None]
         only_times = len(times) == len(criteria) > 0
         if min(times, default=start) < start:

@@ -9,10 +9,14 @@ from typing import Any
 
 import pandas as pd
 
+from semiquant_ext.options import check_free
 from semiquant_ext.tables.cleaning import settle_names, table_from_frame
-from semiquant_ext.tables.manifest import Manifest, manifest_text
+from semiquant_ext.tables.manifest import Manifest
 from semiquant_ext.tables.schema import SCHEMAS
-from semiquant_ext.tables.table import Table, write_table
+from semiquant_ext.tables.table import Table
+from semiquant_ext.tables.writing import manifest_text, write_table
+
+_YAML, _MODEL = "problem.yaml", "model.xml"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,17 +57,21 @@ class ProblemFiles:
         digests = {part: hashlib.sha256(text.encode()).hexdigest() for part, text in texts.items()}
         return digests | {kind: table.digest() for kind, table in self.tables.items()}
 
+    def check_room(self, folder: Path) -> None:
+        """Refuse a folder in which ``write`` would overwrite anything."""
+        check_free(folder, [_YAML, _MODEL, *(f"{kind}.tsv" for kind in self.tables)])
+
     def write(self, folder: str | os.PathLike[str]) -> Path:
         """Write a PEtab problem that stands alone, and return the path of its YAML file."""
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        model = Path("model.xml")
+        model = Path(_MODEL)
         (folder / model).write_text(self.sbml, encoding="utf-8", newline="\n")
         kinds = [kind for kind, table in self.tables.items() if len(table) or kind == "parameters"]
         names = {kind: [Path(f"{kind}.tsv")] for kind in kinds}
         for kind, (name,) in names.items():
             write_table(self.frame(kind), folder / name)
         manifest = Manifest(self.version, self.name, self.model_id, model, names, self.extension)
-        path = folder / "problem.yaml"
+        path = folder / _YAML
         path.write_text(manifest_text(manifest), encoding="utf-8", newline="\n")
         return path

@@ -1,28 +1,20 @@
-"""The YAML file that lists a problem's model and tables."""
+"""Reads the YAML file that lists a problem's model and tables."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from semiquant_ext.errors import InputError
 from semiquant_ext.tables.faults import Faults, misspelling_of, quote
 from semiquant_ext.tables.schema import SCHEMAS
-from semiquant_ext.tables.text import read_text
+from semiquant_ext.tables.yaml_files import read_yaml
 
 EXTENSION = "semiquant_ext"
 EXTENSION_VERSION = "0.1.0"
 DEFAULT_MODEL_ID = "model"
 
-MAX_YAML_MEGABYTES = 1
-MAX_YAML_VALUES = 100_000
-MAX_YAML_DEPTH = 30
-
-_TAG = "tag:yaml.org,2002:"
-_FILE_KEYS = {
+FILE_KEYS = {
     "parameters": "parameter_files",
     "observables": "observable_files",
     "measurements": "measurement_files",
@@ -31,21 +23,6 @@ _FILE_KEYS = {
     "mapping": "mapping_files",
 }
 _ESSENTIAL = ("parameters", "observables", "measurements")
-
-
-class _Loader(yaml.SafeLoader):
-    pass
-
-
-class _Dumper(yaml.SafeDumper):
-    pass
-
-
-# PyYAML follows YAML 1.1, in which 1e-3 is a string.
-for _side in (_Loader, _Dumper):
-    _side.add_implicit_resolver(
-        f"{_TAG}float", re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
-    )
 
 
 @dataclass(frozen=True)
@@ -59,7 +36,7 @@ class Manifest:
 
 
 def read_manifest(path: Path) -> Manifest:
-    content = _load(path)
+    content = read_yaml(path)
     if not isinstance(content, dict) or "format_version" not in content:
         raise InputError(
             f"{path}: there is no format_version. Give the YAML file of a PEtab problem, "
@@ -72,7 +49,7 @@ def read_manifest(path: Path) -> Manifest:
             "Use PEtab 1 or 2.0.0."
         )
     version, faults = int(major), Faults()
-    keys = {kind: _FILE_KEYS[kind] for kind in SCHEMAS[version]}
+    keys = {kind: FILE_KEYS[kind] for kind in SCHEMAS[version]}
     if version == 1:
         keys["parameters"] = "parameter_file"
         sections = [content, *(p for p in _as_list(content.get("problems")) if isinstance(p, dict))]
@@ -124,93 +101,6 @@ def own_extension(extensions: Any, origin: str) -> dict[str, Any]:
     faults.raise_any()
     settings = extensions.get(EXTENSION) or {}
     return {key: value for key, value in settings.items() if key not in ("version", "required")}
-
-
-def manifest_text(manifest: Manifest) -> str:
-    """The YAML file, with the manifest's paths as they are."""
-    files = {_FILE_KEYS[kind]: list(map(str, paths)) for kind, paths in manifest.tables.items()}
-    content: dict[str, Any]
-    if manifest.version == 1:
-        content = {"format_version": 1, "parameter_file": files.pop("parameter_files")[0]}
-        content["problems"] = [{"sbml_files": [str(manifest.model)], **files}]
-    else:
-        model = {"location": str(manifest.model), "language": "sbml"}
-        content = {"format_version": "2.0.0", "model_files": {manifest.model_id: model}, **files}
-    if manifest.extension:
-        # Other tools may ignore a block that leaves the likelihood as PEtab states it.
-        required = any(value for key, value in manifest.extension.items() if key != "simulator")
-        entry = {"version": EXTENSION_VERSION, "required": required, **manifest.extension}
-        content["extensions"] = {EXTENSION: entry}
-    return yaml.dump(content, Dumper=_Dumper, sort_keys=False)
-
-
-def _load(path: Path) -> Any:
-    text = read_text(path, MAX_YAML_MEGABYTES)
-    try:
-        _check_depth(text, path)
-        loader = _Loader(text)
-        root = loader.get_single_node()
-        if root is None:
-            return None
-        _prepare(root, path)
-        return loader.construct_document(root)
-    except InputError:
-        raise
-    except (yaml.YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        origin = f"{path}, line {mark.line + 1}" if mark else path
-        cause = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(
-            f"{origin}: this is not valid YAML ({cause}). Give the problem's YAML file, "
-            "and check its indentation and quotes."
-        ) from None
-
-
-def _check_depth(text: str, path: Path) -> None:
-    depth = 0
-    for event in yaml.parse(text, _Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_YAML_DEPTH:
-            raise InputError(
-                f"{path}, line {event.start_mark.line + 1}: the nesting is above the limit of "
-                f"{MAX_YAML_DEPTH} levels. Check the brackets and the indentation."
-            )
-
-
-def _prepare(root: yaml.Node, path: Path) -> None:
-    """Count the values with aliases expanded, and keep keys such as ``NO``, and dates, as text."""
-    pending, count = [(root, 0)], 0
-    while pending:
-        node, depth = pending.pop()
-        if node.tag == f"{_TAG}timestamp":
-            node.tag = f"{_TAG}str"
-        if isinstance(node, yaml.ScalarNode):
-            continue
-        children = node.value
-        if isinstance(node, yaml.MappingNode):
-            _prepare_keys([key for key, _ in node.value], path)
-            children = [child for pair in node.value for child in pair]
-        count += len(children)
-        if count > MAX_YAML_VALUES or depth > MAX_YAML_DEPTH:
-            raise InputError(
-                f"{path}: with its aliases expanded, the file is above the limit of "
-                f"{MAX_YAML_VALUES:,} values or {MAX_YAML_DEPTH} levels. Remove the aliases."
-            )
-        pending += [(child, depth + 1) for child in children]
-
-
-def _prepare_keys(keys: list[yaml.Node], path: Path) -> None:
-    seen = set()
-    for key in keys:
-        if isinstance(key, yaml.ScalarNode) and key.tag != f"{_TAG}merge":
-            if key.value in seen:
-                raise InputError(
-                    f"{path}, line {key.start_mark.line + 1}: the key {quote(key.value)} is "
-                    "repeated. Merge the two entries."
-                )
-            seen.add(key.value)
-            key.tag = f"{_TAG}str"
 
 
 def _check_keys(

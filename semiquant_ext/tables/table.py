@@ -1,10 +1,8 @@
 """A table of text cells that remembers where each row came from."""
 
 import hashlib
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,6 @@ from semiquant_ext.tables.numbers import NUMBER
 from semiquant_ext.tables.schema import Holds, Schema
 
 Cells = NDArray[np.object_]
-
-_STARTS_A_FORMULA = re.compile(r"[=@]|[+-](?![-+\d.;eEinf]*$)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,17 +78,6 @@ def convert(cells: Cells, function: Callable[[str], Any], dtype: type = object) 
     """``function`` of every cell, called once for each distinct one."""
     codes, distinct = pd.factorize(cells)
     return np.fromiter(map(function, distinct), dtype, len(distinct))[codes]
-
-
-def write_table(frame: pd.DataFrame, path: Path) -> None:
-    """Write a TSV file in which a spreadsheet takes no cell for a formula."""
-    guarded = frame.map(_as_text).rename(columns=_as_text)
-    guarded.to_csv(path, sep="\t", index=False, lineterminator="\n", encoding="utf-8")
-
-
-def _as_text(cell: Any) -> Any:
-    # A space, because the usual apostrophe would spoil a formula such as -A for PEtab readers.
-    return f" {cell}" if isinstance(cell, str) and _STARTS_A_FORMULA.match(cell) else cell
 
 
 def _by_value(cell: str) -> str:

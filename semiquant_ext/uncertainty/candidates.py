@@ -22,7 +22,6 @@ from semiquant_ext.mappings.power import Power
 from semiquant_ext.mappings.spline import Spline
 from semiquant_ext.objective.evaluator import EvaluationError
 from semiquant_ext.objective.explanation import explain
-from semiquant_ext.simulation.protocol import SimulationError
 from semiquant_ext.uncertainty.fit import Fit
 
 
@@ -166,11 +165,7 @@ def _with_best_shapes(variant: Fit, suspect: Suspect, start: dict[str, float]) -
     if not len(shapes):
         return values
     evaluator, best = space.evaluator, (math.inf, values)
-    table = values[: len(variant.layout.study.parameters)]
-    try:
-        outputs = evaluator.simulator.simulate(evaluator.request, table).values
-    except SimulationError as error:
-        raise EvaluationError(str(error)) from error
+    outputs = evaluator.simulate(values).values
     shares = np.linspace(0.1, 0.9, 9 if len(shapes) == 1 else 4)
     for places in itertools.product(shares, repeat=len(shapes)):
         trial = values.copy()

@@ -60,7 +60,7 @@ def comparison(fits: Mapping[str, Fit]) -> pd.DataFrame:
 def reported_nll(fit: Fit) -> float:
     """At the user's accuracy."""
     public = fit.objective.evaluator
-    return explain(public.at(public.scales.from_linear(fit.values[public.outer]))).nll
+    return explain(public.at(public.vector(fit.values))).nll
 
 
 def _observed_constraints(fit: Fit) -> list[list[str]]:

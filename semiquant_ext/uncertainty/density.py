@@ -33,9 +33,8 @@ class Density:
             if vague[inner].any():
                 evaluator, transport = _drawing(fit, inner[~vague[inner]], support)
             self._transport = transport if len(transport.slots) else None
-        self._evaluator: Evaluator = evaluator.changed(
-            free=np.flatnonzero(np.isin(evaluator.outer, fit.region.free)),
-            accuracy=fit.space.evaluator.accuracy,
+        self._evaluator: Evaluator = evaluator.freeing(fit.region.free).changed(
+            accuracy=fit.space.evaluator.accuracy
         )
         slots = self._evaluator.column_slots
         self._logarithmic = (fit.logarithmic & (support.lower > 0))[slots]
@@ -56,8 +55,7 @@ class Density:
         return np.log(values, out=values.copy(), where=self._logarithmic)
 
     def _at(self, values: Floats, order: int = 0) -> Point:
-        evaluator = self._evaluator
-        return evaluator.at(evaluator.scales.from_linear(values[evaluator.outer]), order)
+        return self._evaluator.at(self._evaluator.vector(values), order)
 
     def position(self, values: Floats) -> Floats:
         """The u of a fit. One on a bound moves just inside."""
@@ -105,6 +103,6 @@ def _drawing(fit: Fit, inner: Ints, support: Support) -> tuple[Evaluator, Transp
     layout = with_bending_priors(fit.layout)
     plan = plan_inner(layout, inner.tolist())
     evaluator = fit.space.evaluator.changed(layout=layout, plan=plan, free=None)
-    best = evaluator.at(evaluator.scales.from_linear(fit.values[evaluator.outer]))
+    best = evaluator.at(evaluator.vector(fit.values))
     with np.errstate(all="ignore"):
         return evaluator, Transport(best, support)

@@ -42,14 +42,14 @@ class Fisher:
             inner = np.setdiff1d(inner, slots)
         logarithmic = frozenset(np.flatnonzero(fit.logarithmic).tolist())
         joint = guide.changed(plan=plan_inner(fit.layout, inner.tolist()), rescaled=logarithmic)
-        joint = joint.changed(free=np.flatnonzero(np.isin(joint.outer, fit.region.free)))
+        joint = joint.freeing(fit.region.free)
         self.errors = np.full(len(fit.values), np.nan)
         self.leverages = np.full(self._n_rows, len(fit.region.free) / self._n_rows)
         self._columns: dict[int, int] = {}
         if len(joint.columns) > _MOST_COLUMNS:
             return
         try:
-            point = joint.at(joint.scales.from_linear(fit.values[joint.outer]), order=2)
+            point = joint.at(joint.vector(fit.values), order=2)
             rows, self.leverages = point.whitened(), point.leverages()
         except EvaluationError:
             return

@@ -8,13 +8,13 @@ import numpy as np
 import pypesto
 
 from semiquant_ext.arrays import Bools, Floats, Ints
-from semiquant_ext.errors import SemiquantError
 from semiquant_ext.mappings.base import Mapping
 from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.objective.evaluator import EvaluationError, Evaluator, Point, plan_inner
 from semiquant_ext.search.accuracies import Spaces
 from semiquant_ext.search.descent import Descent, Patience
 from semiquant_ext.search.optimizers import Task, restarted
+from semiquant_ext.search.results import best_vector
 from semiquant_ext.search.space import Region, Space
 from semiquant_ext.search.walk import OPTIMUM, Effort, Landing, Limits
 from semiquant_ext.search.watch import watched
@@ -37,14 +37,12 @@ class Fit:
 
     @classmethod
     def of(cls, result: pypesto.Result) -> "Fit":
-        starts, problem = result.optimize_result.list, result.problem
-        if not starts or starts[0].x is None or not np.isfinite(starts[0].fval):
-            raise SemiquantError("This result holds no successful start. Run more starts.")
+        x, problem = best_vector(result), result.problem
         objective = watched(problem.objective)
         # However the fit was found, the inner solvers are the quickest way to the same optimum.
         objective.options = objective.options | {"hierarchical": True, "inner_solver": "auto"}
         region = Region.of(problem)
-        workspace = objective.evaluator.at(starts[0].x).evaluation.workspace
+        workspace = objective.evaluator.at(x).evaluation.workspace
         return cls(objective, region).moved(workspace[: len(region.values)])
 
     @property

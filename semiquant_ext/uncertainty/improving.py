@@ -15,10 +15,9 @@ from semiquant_ext.uncertainty.tracing import REAL_GAIN
 def improved(subject: Subject, values: Floats) -> bool:
     """Polishes the values at the user's accuracy. If they are better, the best start takes them."""
     fit, best = subject.fit, subject.result.optimize_result.list[0]
-    public, number = fit.objective.evaluator, int(best.id)
+    number, x = int(best.id), fit.objective.evaluator.vector(values)
     searcher = Searcher(fit.objective, fit.region, SearchSettings(), seed=0)
-    points = {number: public.scales.from_linear(values[public.outer])}
-    record = searcher.go_on(DEFAULT, points, number)
+    record = searcher.go_on(DEFAULT, {number: x}, number)
     if not record["fval"] < best.fval - REAL_GAIN / 2:
         return False
     record = {key: value for key, value in record.items() if key not in ("n_fval", "n_grad")}

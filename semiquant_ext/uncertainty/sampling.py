@@ -15,9 +15,12 @@ MOST_AUTOMATIC_DRAWS = 4000
 
 
 def draw_posterior(
-    subject: Subject, draws: int | None, level: float, settings: dict[str, Any]
+    subject: Subject, draws: int | None, level: float, settings: dict[str, Any], whole: bool = False
 ) -> Posterior:
-    """``settings`` are ``chains``, ``seed`` and ``inner``. No round depends on ``draws``."""
+    """``settings`` are ``chains``, ``seed`` and ``inner``. No round depends on ``draws``.
+
+    If the time runs out, the finished rounds make the posterior, unless it must be ``whole``.
+    """
     from semiquant_ext.uncertainty.chains import ROUND, WARM_UP, run_rounds
 
     fit, wanted = subject.fit, draws or MOST_AUTOMATIC_DRAWS
@@ -40,7 +43,7 @@ def draw_posterior(
                     progress.total = progress.n
                     break
         except OutOfTime:
-            if not rounds:
+            if whole or not rounds:
                 raise
             cut_short = True
     posterior = Posterior.of(fit, np.hstack(rounds)[:, :wanted], level, settings["inner"])

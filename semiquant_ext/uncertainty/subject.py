@@ -8,7 +8,7 @@ import json
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -109,11 +109,7 @@ class Subject:
 
         ``name`` is a word, or ``word/stage``.
         """
-        execution = self.execution
-        if execution.max_time is not None:
-            left = self.began + execution.max_time - time.monotonic()
-            execution = replace(execution, max_time=max(left, 1e-9))
-        label = name.replace("/", ": ")
+        execution, label = self.execution.left(self.began), name.replace("/", ": ")
         return run_tasks(job, list(keys), execution, self._store(name, settings), label)
 
     def records(

@@ -248,12 +248,19 @@ def test_a_parameter_on_log_scale_can_be_fixed_at_zero(path, run):
         ({"startpoints": [[0, 0, 0]]}, r"shape \(1, 3\)"),
         ({"startpoints": [[0, 30]]}, "k2 is 30, outside its bounds"),
         ({"start_from": "nowhere"}, "not a run folder"),
+        ({"start_from": 3}, "takes a run folder"),
     ],
 )
 def test_bad_settings_leave_no_folder(path, run, options, message):
     with pytest.raises(sq.InputError, match=message):
         fit(path, out=run, **options)
     assert not run.exists()
+
+
+@pytest.mark.parametrize("setting", [{"rtol": -1e-8}, {"atol": "fine"}, {"max_steps": 1e5}])
+def test_an_accuracy_that_no_solver_takes_is_refused(setting):
+    with pytest.raises(sq.InputError, match=f"{next(iter(setting))} must be"):
+        sq.Accuracy(**setting)
 
 
 def test_the_gradient_check_finds_a_wrong_sensitivity(path):

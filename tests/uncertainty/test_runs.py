@@ -11,6 +11,8 @@ from playwright.sync_api import sync_playwright
 
 import semiquant_ext as sq
 from semiquant_ext.cli import main
+from semiquant_ext.uncertainty.chains import run_rounds
+from semiquant_ext.uncertainty.subject import OutOfTime
 from tests import chain
 from tests.fits import contents, fit, table
 from tests.uncertainty.problems import FIXED_K1, QUIET, at_truth, plain, row
@@ -192,3 +194,22 @@ def test_the_page_works_offline_in_a_browser(analysed, tmp_path):
             assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert not errors
     assert [url for url in requests if not url.startswith("data:")] == [address]
+
+
+def test_a_posterior_that_predict_began_is_finished_by_the_same_command(tmp_path, monkeypatch):
+    at_truth(plain(tmp_path, [FIXED_K1]), out=(run := tmp_path / "run"))
+    unbroken = sq.predict(sq.load_run(run), **QUIET)
+
+    def one_round(*arguments):
+        for found in run_rounds(*arguments):
+            yield found
+            if found is not None:
+                raise OutOfTime("The time ran out.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("semiquant_ext.uncertainty.chains.run_rounds", one_round)
+        patch.setattr("semiquant_ext.uncertainty.sampling.doubts", lambda _: ["too few draws"])
+        assert command("predict", run=run) == 0
+    resumed = sq.predict(run, **QUIET)
+    pd.testing.assert_frame_equal(resumed.table, unbroken.table)
+    assert resumed.notes == unbroken.notes

@@ -12,6 +12,13 @@ _STEPS = (1e-4, 1e-5, 1e-3, 1e-6, 1e-2, 1e-7)
 _TOLERANCE = 1e-3
 
 
+def weights_off_zero(problem: Problem) -> dict[str, float]:
+    """A network's nominal output is zero, where a term that keeps species positive has a kink."""
+    study, generator = problem.objective.evaluator.layout.study, np.random.default_rng(0)
+    weights = [study.parameters[slot] for slot in study.weight_slots]
+    return {weight.id: weight.nominal or generator.normal(0, 0.01) for weight in weights}
+
+
 def gradient_frame(problem: Problem, x: Floats) -> pd.DataFrame:
     """One row for each free parameter, with derivatives on its scale."""
     objective, free = problem.objective, problem.x_free_indices
