@@ -1,0 +1,171 @@
+"""Plots of a fit: its starts, its readings and its mappings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from pypesto import Result
+
+from semiquant_ext.arrays import Floats, Ints
+from semiquant_ext.errors import InputError
+from semiquant_ext.report.best import BestFit, pick
+from semiquant_ext.report.plots.drawing import (
+    COLOURS,
+    GREY,
+    add_legend,
+    colour_of,
+    draw_band,
+    draw_dashes,
+    draw_dots,
+    labelled_axes,
+    parts,
+    plain,
+    spread_doses,
+)
+from semiquant_ext.search.confidence import count_converged
+from semiquant_ext.uncertainty.posterior import Posterior
+
+_MOST_TICKS = 16
+
+
+def waterfall(result: Result, ax: Axes | None = None) -> Axes:
+    """Each successful start's objective above the best, in order."""
+    ax = labelled_axes(ax, "Starts", "rank", "objective above the best")
+    values = np.sort(np.array(result.optimize_result.fval, dtype=float))
+    values = values[np.isfinite(values)]
+    gaps, ranks = values - values[:1], np.arange(1, len(values) + 1)
+    converged = count_converged(result)
+    draw_dots(ax, ranks[:converged], gaps[:converged], COLOURS[0], label=f"converged ({converged})")
+    draw_dots(
+        ax, ranks[converged:], gaps[converged:], GREY, label=f"worse ({len(gaps) - converged})"
+    )
+    top = 2 * max(gaps.max(initial=0), 5)
+    ax.set_yscale("symlog", linthresh=1)
+    ax.set_ylim(-0.15, top)
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.legend(loc="upper left", frameon=False, fontsize="small")
+    return ax
+
+
+def trajectories(
+    result: Result | BestFit,
+    observable: str | None = None,
+    experiments: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """An observable's time courses, in the units of its readings: by default, all of them."""
+    fit = BestFit.of(result)
+    observable, rows = pick(fit.observables, observable, "observable")
+    courses = fit.by_experiment(rows[fit.in_course[rows]])
+    if experiments is not None:
+        courses = dict(pick(courses, name, "time course") for name in experiments)
+    if not courses:
+        raise InputError(f"{observable} has no time course. Plot its responses instead.")
+    ax = labelled_axes(ax, observable, "time", "reading")
+    series = [(i, part) for i, rows in enumerate(courses.values()) for part in fit.series(rows)]
+    curves = fit.courses([part for _, part in series])
+    for index, rows in enumerate(courses.values()):
+        _readings(ax, fit, fit.measurements.time[rows], rows, colour_of(index))
+        own = [curve for (owner, _), curve in zip(series, curves, strict=True) if owner == index]
+        if lines := [np.c_[curve, [np.nan, np.nan]] for curve in own if len(curve[0]) > 1]:
+            ax.plot(*np.hstack(lines), color=colour_of(index), linewidth=1.4)
+        if points := [curve for curve in own if len(curve[0]) == 1]:
+            times, values = np.hstack(points)
+            draw_dashes(ax, times, values, colour_of(index))
+    if len(fit.experiment_names) > 1:
+        add_legend(ax, courses)
+    return ax
+
+
+def responses(
+    result: Result | BestFit, observable: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """An observable's steady states and single time points, against the dose or the experiment."""
+    fit = BestFit.of(result)
+    observable, rows = pick(fit.observables, observable, "observable")
+    if not len(rows := rows[fit.stands_alone[rows]]):
+        raise InputError(f"{observable} has only time courses. Plot its trajectories instead.")
+    dose = fit.dose(rows)
+    ax = labelled_axes(ax, observable, dose[0] if dose else "", "reading")
+    if dose:
+        x = dose[1]
+        spread_doses(ax, x)
+    else:
+        shown, position = np.unique(fit.measurements.experiment[rows], return_inverse=True)
+        x = position.astype(float)
+        ticks = range(0, len(shown), -(-len(shown) // _MOST_TICKS))
+        names = [plain(fit.experiment_names[shown[tick]], 20) for tick in ticks]
+        ax.set_xticks(ticks, names, rotation=35, ha="right", rotation_mode="anchor", size="x-small")
+        ax.set_xlim(-0.5, len(shown) - 0.5)
+    times, when = np.unique(fit.measurements.time[rows], return_inverse=True)
+    for index in range(min(len(times), len(COLOURS))):
+        members = when % len(COLOURS) == index
+        _readings(ax, fit, x[members], rows[members], colour_of(index))
+        points = np.unique([x[members], fit.explanation.mean[rows[members]]], axis=1)
+        draw_dashes(ax, points[0], points[1], colour_of(index))
+        if dose and len(times) <= len(COLOURS) and np.diff(points[0]).all():
+            ax.plot(*points, color=colour_of(index), linewidth=0.8)
+    if len(times) <= len(COLOURS):
+        add_legend(
+            ax, [f"time {time:g}" if np.isfinite(time) else "steady state" for time in times]
+        )
+    return ax
+
+
+def residuals(
+    result: Result | BestFit, observable: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Reading minus fit in noise scales: against time for time courses, else against the fit."""
+    fit = BestFit.of(result)
+    observable, rows = pick(fit.observables, observable, "observable")
+    by_time = fit.in_course[rows].all()
+    ax = labelled_axes(
+        ax, observable, "time" if by_time else "fitted reading", "residual / noise scale"
+    )
+    x = fit.measurements.time if by_time else fit.explanation.mean
+    ax.axhspan(-2, 2, color=GREY, alpha=0.12, linewidth=0)
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    draw_dots(ax, x[rows], fit.residuals[rows], COLOURS[0])
+    return ax
+
+
+def mapping(
+    result: Result | BestFit,
+    name: str | None = None,
+    ax: Axes | None = None,
+    *,
+    posterior: Posterior | None = None,
+) -> Axes:
+    """An estimated mapping, with its readings against the model's output, and any credible band."""
+    fit = BestFit.of(result)
+    name, rows = pick(fit.mapped, name, "mapping")
+    ax = labelled_axes(ax, name, "model output", "reading")
+    fitted = fit.explanation.mappings[name]
+    outputs = np.linspace(fitted.low, fitted.high, 200)
+    _readings(ax, fit, fit.explanation.signal[rows], rows, GREY)
+    ax.plot(outputs, fitted(outputs), color=COLOURS[1], linewidth=1.8)
+    if posterior is not None:
+        band, (bottom, top) = (
+            pick(parts(posterior.bands, "observableId"), name, "band")[1],
+            ax.get_ylim(),
+        )
+        for ends in ("lower", "upper"), ("shapeLower", "shapeUpper"):
+            draw_band(ax, band[["modelOutput", *ends]], 1)
+        # Where the outputs' size is open, so is the band, and it must not flatten the rest.
+        margin = 0.25 * (top - bottom)
+        ax.set_ylim(*np.clip(ax.get_ylim(), bottom - margin, top + margin))
+    return ax
+
+
+def _readings(ax: Axes, fit: BestFit, x: Floats, rows: Ints, colour: str) -> None:
+    """A censored reading is a triangle on each of its bounds, pointing into its interval."""
+    table = fit.measurements
+    lower, upper = table.lower[rows], table.upper[rows]
+    for marker, y in (
+        ("o", fit.readings[rows]),
+        ("^", lower),
+        ("v", upper),
+    ):
+        if (shown := np.isfinite(y)).any():
+            draw_dots(ax, x[shown], y[shown], colour, marker=marker)

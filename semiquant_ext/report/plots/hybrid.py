@@ -1,0 +1,63 @@
+"""Plots of what a hybrid model has learned."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from semiquant_ext.errors import InputError
+from semiquant_ext.options import whole_number
+from semiquant_ext.report.best import pick
+from semiquant_ext.report.plots.drawing import COLOURS, GREY, labelled_axes
+from semiquant_ext.simulation.protocol import SimulationError
+from semiquant_ext.ude.reading import TRUTH, HybridFit
+from semiquant_ext.uncertainty.scenarios import experiment_ids
+
+
+def learned_term(
+    fit: HybridFit, term: str | None = None, against: str = "time", ax: Axes | None = None
+) -> Axes:
+    """A network's term against time or one of its inputs, along the best starts' courses."""
+    networks = {site.target: network for network in fit.hybrid.networks for site in network.sites}
+    term, network = pick(networks, term, "term")
+    columns = {label: f"input {label}" for label in fit.arguments[term]} | {"time": "time"}
+    _, column = pick(columns, against, "input")
+    ax = labelled_axes(ax, f"{network.name}: {term}", against, "term")
+    for (start, _), course in fit.terms.groupby(["start", "experimentId"], sort=False):
+        marker = "o" if course[column].nunique() == 1 else ""
+        ax.plot(course[column], course[f"term {term}"], marker=marker, **_leader(fit, start))
+    return ax
+
+
+def against_truth(fit: HybridFit, course: int = 0, ax: Axes | None = None) -> Axes:
+    """The best starts beside the truth, for one observable in one experiment, counted from 0."""
+    if (scorer := fit.scorer) is None:
+        raise InputError("This problem declares no truth to compare with.")
+    study = fit.result.problem.objective.evaluator.layout.study
+    rows, times = (
+        study.measurements,
+        scorer.times[whole_number("course", course, 0, len(scorer.rows) - 1)],
+    )
+    row = scorer.rows[course]
+    name, where = study.observables[rows.observable[row]].id, rows.experiment[row]
+    ax = labelled_axes(ax, f"{name} in {experiment_ids(study)[where]}", "time", "output")
+    ax.plot(times, scorer.true_courses[course], **_leader(fit, TRUTH))
+    low, high = ax.get_ylim()
+    for start, point in fit.leaders.items():
+        with suppress(SimulationError):
+            ax.plot(
+                times, scorer.courses(point.evaluation.workspace)[course], **_leader(fit, start)
+            )
+    ax.axvline(rows.time[rows.experiment == where].max(), color=GREY, linewidth=0.8)
+    # One start that blows up must not flatten the others.
+    ax.set_ylim(np.clip(ax.get_ylim(), 2 * low - high, 2 * high - low).tolist())
+    return ax
+
+
+def _leader(fit: HybridFit, start: Any) -> dict[str, Any]:
+    if start == TRUTH:
+        return {"color": "black", "linestyle": "--", "linewidth": 1, "zorder": 4}
+    is_best = start == next(iter(fit.leaders))
+    width, alpha = (1.8, 1.0) if is_best else (0.7, 0.4)
+    return {"color": COLOURS[0], "linewidth": width, "alpha": alpha}
