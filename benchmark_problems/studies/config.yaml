@@ -7,7 +7,7 @@ problems:
 
 sizes:
   smoke:
-    fret: {data_sets: 2, starts: 10}
+    fret: {data_sets: 2, starts: 6}
     bands: {starts: 10, draws: {drawn: 50}, chains: 2}
     efficiency:
       m1: {hierarchical: 3, joint: 3, powell: 2, barrier: 2, pypesto: 2, default: 3}
@@ -16,7 +16,7 @@ sizes:
       m4: {hierarchical: 1}
     inference:
       m1: {data_sets: {0.05: 1}, starts: 1, subsets: 1, unknown: [1, 3]}
-      m2: {data_sets: {0.05: 2, 0.01: 1}, starts: 1}
+      m2: {data_sets: {0.01: 2}, starts: 1}
     glycolysis:
       single_starts: 1
       starts: 2
@@ -32,7 +32,7 @@ sizes:
 
   small:
     fret: {data_sets: 10, starts: 20}
-    bands: {starts: 40, draws: {optimum: 1000, drawn: 4000}}
+    bands: {starts: 40, draws: {optimum: 1000, drawn: 5000}}
     efficiency:
       m1: {hierarchical: 75, joint: 75, powell: 20, barrier: 20, pypesto: 20, default: 25}
       m2: {hierarchical: 75, joint: 75, powell: 10, barrier: 25, pypesto: 10, default: 25}
