@@ -39,6 +39,10 @@ class Task:
     effort: Effort
     generator: np.random.Generator
 
+    @property
+    def is_kinked(self) -> bool:
+        return any(part.noise.kinked for part in self.spaces.fine.evaluator.layout.likelihood.parts)
+
     def walk(self) -> Walk:
         """Only the curvature can tell the size of a step in a parameter that is no logarithm."""
         space, curvature = self.spaces.fine, None
@@ -74,10 +78,8 @@ def restarted(first: Optimizer, again: Optimizer | None = None) -> Optimizer:
     """
 
     def minimize(task: Task) -> Landing:
-        landing, parts = first(task), task.spaces.fine.evaluator.layout.likelihood.parts
-        restart = again or first
-        if any(part.noise.kinked for part in parts):
-            restart = whitened_quasi_newton
+        landing = first(task)
+        restart = whitened_quasi_newton if task.is_kinked else again or first
         for _ in range(_MOST_RESTARTS):
             if landing.status == ITERATION_LIMIT:
                 break
@@ -146,9 +148,12 @@ class _Idle(Exception):
 
 
 def _try(task: Task, walk: Walk, scaled: Floats) -> Point | None:
-    """At an optimum, SciPy would go on shortening its step for some twenty trials."""
+    """At an optimum, SciPy would go on shortening its step for some twenty trials.
+
+    At a kink it must: that is how it learns the way along it.
+    """
     point, tolerance = walk.visit(scaled), task.limits.tolerance
-    if walk.idles(tolerance, _CRAWL * tolerance):
+    if walk.idles(tolerance, _CRAWL * tolerance) and not task.is_kinked:
         raise _Idle
     return point
 

@@ -5,6 +5,10 @@ from scipy import optimize
 
 import semiquant_ext as sq
 from benchmark_problems.generate import generate
+from semiquant_ext.search.given import checked_starts
+from semiquant_ext.search.settings import SearchSettings
+from semiquant_ext.search.space import Region
+from semiquant_ext.search.start import Searcher
 from tests import chain, fits
 
 SIGMA = 0.05
@@ -134,6 +138,23 @@ def test_a_line_search_that_fails_at_the_optimum_has_converged(tmp_path):
     best = fits.fit(path, 1, optimizer="lbfgs").optimize_result.list[0]
     np.testing.assert_allclose(10**best.x, [chain.K1, chain.K2], rtol=1e-6)
     assert best.message == "local optimum"
+
+
+@pytest.mark.parametrize("optimizer", ["trf", "lbfgs"])
+def test_integration_error_at_the_optimum_costs_few_trials(plain, optimizer, monkeypatch):
+    problem, x, value = plain
+    simulator = type(problem.objective.evaluator.simulator)
+    exact = simulator.simulate
+
+    def noisy(self, request, parameters, *derivatives):
+        error = np.random.default_rng(parameters.view(np.uint64)).normal(0, 1e-7, len(parameters))
+        return exact(self, request, parameters * (1 + error), *derivatives)
+
+    monkeypatch.setattr(simulator, "simulate", noisy)
+    searcher = Searcher(problem.objective, Region.of(problem), SearchSettings(optimizer), 0)
+    record = searcher.start(checked_starts(problem, [x + 0.01]), 0)
+    assert record["fval"] == pytest.approx(value, abs=1e-4)
+    assert record["status"] == "local optimum" and record["n_fval"] < 20
 
 
 def test_a_refinement_cut_short_keeps_its_gains_and_is_repeated_on_resume(
