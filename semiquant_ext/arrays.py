@@ -13,6 +13,8 @@ Bools = NDArray[np.bool_]
 scatter = cast(Callable[[Ints, Floats, int], Floats], np.bincount)
 """``scatter(positions, values, size)`` sums the values by position."""
 
+_FEW_COLUMNS = 200
+
 
 def groups_of(labels: Ints) -> list[Ints]:
     """The positions of each distinct label, in order."""
@@ -23,3 +25,14 @@ def groups_of(labels: Ints) -> list[Ints]:
 def spread(values: Floats) -> float:
     """A size for these readings, in their units."""
     return float(np.ptp(values) or np.abs(values).max() or 1.0)
+
+
+def gram(rows: Floats) -> Floats:
+    """``rows.T @ rows``. A penalty's row for each parameter would make its time cubic in them."""
+    if rows.shape[1] <= _FEW_COLUMNS:
+        return rows.T @ rows
+    single = np.count_nonzero(rows, axis=1) == 1
+    dense = rows[~single]
+    product = dense.T @ dense
+    product[np.diag_indices_from(product)] += np.einsum("ij,ij,i->j", rows, rows, single)
+    return product

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from semiquant_ext.arrays import Bools, Floats, Ints
+from semiquant_ext.arrays import Bools, Floats, Ints, gram
 from semiquant_ext.inner.barrier import InnerSolveError
 from semiquant_ext.inner.likelihood import Evaluation
 from semiquant_ext.inner.planning import Plan, plan
@@ -315,7 +315,7 @@ class Point:
         """The reduced Fisher matrix."""
         rows = self.whitened(jacobian)
         with np.errstate(all="ignore"):
-            return _finite(rows.T @ rows)
+            return _finite(gram(rows))
 
     def leverages(self) -> Floats:
         """How much of an inner parameter each measurement row uses up. Needs no sensitivities."""

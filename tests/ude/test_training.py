@@ -15,6 +15,7 @@ from scipy import stats
 import semiquant_ext as sq
 from semiquant_ext.cli import main
 from semiquant_ext.report.hybrid import HybridReport
+from semiquant_ext.search import descent
 from semiquant_ext.search.space import Region
 from semiquant_ext.ude.teacher import Teacher
 from semiquant_ext.ude.trainer import Trainer
@@ -179,6 +180,15 @@ def test_penalties_shrink_and_thin_out_the_weights(tmp_path):
     assert np.sum(heavy**2) < np.sum(light**2) / 4
     assert second["network_degrees_of_freedom"] < first["network_degrees_of_freedom"] - 1
     assert np.count_nonzero(weights(penalty=0, sparsity=30)[0]) < np.count_nonzero(light) * 0.8
+
+
+def test_a_large_network_fits_as_well_by_conjugate_gradients(tmp_path, monkeypatch):
+    problem = sq.load(chain(tmp_path), training={"depth": 2, "width": 14, "penalty": 1})
+    assert problem.objective.evaluator.layout.study.hybrid.weights.count > 200
+    inexact = start(problem)
+    monkeypatch.setattr(descent, "_MOST_FULL_DIMENSIONS", 1000)
+    exact = start(problem)
+    assert 0 < abs(inexact["nll"] - exact["nll"]) < 2
 
 
 def test_a_second_stage_begins_at_the_mechanistic_optimum(tmp_path):
