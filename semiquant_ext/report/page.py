@@ -4,7 +4,7 @@ import base64
 import io
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
 from xml.etree import ElementTree
@@ -90,17 +90,9 @@ def render_page(
             "sections": _sections(result, fit, order, analyses)
             + (hybrid.sections() if hybrid else []),
         }
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("semiquant_ext.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"image": _image, "number": _number}
     # The page must not depend on the user's matplotlibrc, which may send text through LaTeX.
     with matplotlib.style.context(["default", _STYLE]):
-        return environment.get_template("page.html").render(
+        return _template().render(
             content,
             study=study,
             hybrid=hybrid,
@@ -110,6 +102,19 @@ def render_page(
             max_panels=MAX_PANELS,
             version=version("semiquant_ext"),
         )
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("semiquant_ext.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"image": _image, "number": _number}
+    return environment.get_template("page.html")
 
 
 def _name(files: ProblemFiles) -> str:

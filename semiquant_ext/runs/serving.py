@@ -21,6 +21,7 @@ from typing import NamedTuple, NoReturn
 
 import cloudpickle
 from threadpoolctl import threadpool_limits
+from tqdm import TMonitor
 
 from semiquant_ext.errors import InputError, SemiquantError
 from semiquant_ext.runs.records import Outcome, Record, encode
@@ -79,14 +80,24 @@ def can_fork() -> bool:
     A copy inherits the locks and work queues of other threads (a notebook's, JAX's, a solver's)
     without the threads, and waits for them for ever.
     """
+    for thread in threading.enumerate():
+        # Any progress bar leaves one behind, and the next bar starts another.
+        if isinstance(thread, TMonitor):
+            thread.exit()
     if sys.platform != "linux" or threading.active_count() > 1:
         return False
+    if _is_alone():
+        return True
     # OpenBLAS stops its threads at a fork, so a trial fork leaves only those that matter.
     with warnings.catch_warnings(action="ignore"):
         if (pid := os.fork()) == 0:
             os._exit(0)
     os.kill(pid, signal.SIGKILL)
     os.waitpid(pid, 0)
+    return _is_alone()
+
+
+def _is_alone() -> bool:
     # The allocator that pyarrow brings along has a thread too, and handles forks itself.
     names = []
     for thread in Path("/proc/self/task").glob("*/comm"):

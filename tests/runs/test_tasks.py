@@ -2,6 +2,7 @@ import ctypes
 import errno
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -156,6 +157,15 @@ def test_a_job_that_cannot_travel_fails_no_task(spawning, store, rebuild, text):
     with pytest.raises(SemiquantError, match=text):
         run_tasks(Job(), range(3), ONE, store)
     assert store.load() == {}
+
+
+def test_a_progress_bar_of_the_users_does_not_rule_out_forking():
+    script = (
+        "from tqdm import tqdm; from semiquant_ext.runs.serving import can_fork\n"
+        "print([can_fork() for _ in tqdm(range(2))])"
+    )
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert printed == "[True, True]\n"
 
 
 def test_no_fork_beside_a_thread_that_python_does_not_know(monkeypatch):
