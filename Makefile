@@ -1,60 +1,54 @@
 PYTHON ?= python
 VENV := .venv
 BIN := $(VENV)/bin
-READY := $(VENV)/.installed
+# A target that needs an extra of pyproject.toml depends on $(WITH)NAME.
+WITH := $(VENV)/.with-
 
 # Your clones of the public problem sets; see docs/development.md.
 SUITE ?= ../shared/data/petab_test_suite
 COLLECTION ?= ../shared/data/collection
 
+SIZE ?= smoke
+
 .PHONY: install demo test lint docs conformance bench timings studies
+# Two pips must not write to one environment.
+.NOTPARALLEL:
 
-install: $(READY)
+install: $(WITH)dev
 
-$(READY): pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(WITH)%: pyproject.toml | $(BIN)/python
 	@echo "Installing. The first time, AMICI is built from source, which takes about five minutes."
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	touch $@
 
-demo: $(READY)
+demo: $(WITH)hybrid
 	$(BIN)/semiquant fit m1 --starts 20 --out demo_run
 
-test: $(READY)
+test: $(WITH)dev
 	$(BIN)/python -m pytest $(ARGS)
 
-lint: $(READY)
+lint: $(WITH)dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: $(VENV)/.docs
+docs: $(WITH)docs
 	rm -rf build/site
 	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/site
 	@echo "Open build/site/index.html"
 
-$(VENV)/.docs: $(READY)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[docs]"
-	touch $@
-
-conformance: $(READY)
+conformance: $(WITH)dev
 	$(BIN)/python -m benchmark_problems.conformance --suite "$(SUITE)" --collection "$(COLLECTION)" $(ARGS)
 
-bench: $(READY)
+bench: $(WITH)dev
 	$(BIN)/python -m benchmark_problems.bench --out bench_run --collection "$(COLLECTION)" $(ARGS)
 
-timings: $(READY)
+timings: $(WITH)dev
 	$(BIN)/python -m benchmark_problems.timings --out bench_run/timings --collection "$(COLLECTION)" $(ARGS)
 
-# The tests and the type checker cover the studies too.
-test lint: $(VENV)/.studies
-
-$(VENV)/.studies: $(READY)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[dev,studies]"
-	touch $@
-
-SIZE ?= smoke
-
-studies: $(VENV)/.studies
+studies: $(WITH)studies
 	$(BIN)/python -m benchmark_problems.studies --size "$(SIZE)" --collection "$(COLLECTION)" $(ARGS)
