@@ -11,18 +11,25 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
 from benchmark_problems.bench.report import write_report
-from benchmark_problems.timings import analyses, commands, loading, readings, searches, training
-from benchmark_problems.timings.measure import Stopwatch
+from benchmark_problems.timings import (
+    analyses,
+    clusters,
+    commands,
+    loading,
+    readings,
+    searches,
+    training,
+)
+from benchmark_problems.timings.measure import Stopwatch, Timing
 from benchmark_problems.timings.row import Row
 from benchmark_problems.timings.table import add_row, new_table
 from benchmark_problems.timings.workshop import COLLECTION, Workshop
 from semiquant_ext.errors import InputError, SemiquantError
 
-# Training comes last: beside the threads that JAX leaves, workers cannot be forked.
-SECTIONS = (loading, readings, searches, analyses, commands, training)
+# The last two leave threads, beside which workers cannot be forked.
+SECTIONS = (loading, readings, searches, analyses, commands, training, clusters)
 # What features import at their first use. The commands pay for it, and the other rows do not.
 IMPORTED_LATE = ("amici.importers.sbml", "cma", "cvxpy", "semiquant_ext.uncertainty.chains")
 
@@ -48,16 +55,19 @@ def _chosen(shop: Workshop, options: argparse.Namespace) -> list[Row]:
     return [row for row in rows if any(text.lower() in row.label.lower() for text in options.only)]
 
 
-def _time(rows: list[Row], stopwatch: Stopwatch) -> str:
+def _time(rows: list[Row], stopwatch: Stopwatch, shop: Workshop) -> str:
     for name in IMPORTED_LATE:
         importlib.import_module(name)
     # Otherwise some rows would pay for a collection of the libraries' objects, and others not.
     gc.freeze()
-    # pyPESTO's progress bars leave a thread, beside which our workers would have to start afresh.
-    tqdm.monitor_interval = 0
+
+    def timed(row: Row, size: int | str) -> tuple[Timing, Timing | None]:
+        with shop.until_timed:
+            return stopwatch(row, size)
+
     table, flagged = new_table(), 0
     for row in rows:
-        flagged += bool(add_row(table, row, [stopwatch(row, size) for size in row.inputs[:2]]))
+        flagged += bool(add_row(table, row, [timed(row, size) for size in row.inputs[:2]]))
         print(*filter(None, table.rows[-1]), sep=" | ", file=sys.stderr, flush=True)
     text = write_report(stopwatch.out, {"timings": table})
     return f"{text}\n{flagged} of {len(rows)} rows are flagged."
@@ -79,7 +89,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             # Find a missing problem now, and not after some minutes.
             for name in COLLECTION.inputs[:2] if options.collection else ():
                 shop.case(name)
-            print(_time(rows, Stopwatch(out, options.cap)))
+            print(_time(rows, Stopwatch(out, options.cap), shop))
     except InputError as error:
         parser.error(str(error))
     except SemiquantError as error:

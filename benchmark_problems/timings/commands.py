@@ -15,8 +15,8 @@ import semiquant_ext as sq
 from benchmark_problems.timings.analyses import CHAINS, DRAWS, ROWS
 from benchmark_problems.timings.cascade import Design
 from benchmark_problems.timings.loading import SHEETS, write_sheet
-from benchmark_problems.timings.row import COMMAND, Done, Job, Row
-from benchmark_problems.timings.searches import CHEAP, STARTS
+from benchmark_problems.timings.row import COMMAND, Done, Inputs, Job, Row
+from benchmark_problems.timings.searches import CHEAP, DEFAULTS, STARTS
 from benchmark_problems.timings.workshop import ALONE, COLLECTION, Source, Workshop, by_rows
 from semiquant_ext.errors import SemiquantError
 
@@ -28,6 +28,9 @@ _LOOK_EVERY = 0.05
 def rows(shop: Workshop) -> Iterator[Row]:
     def check(source: Source) -> Job:
         return partial(semiquant, "check", shop.case(source).yaml)
+
+    def example(name: str) -> Job:
+        return lambda: semiquant("example", name, shop.folder())
 
     def init(design: Design) -> Job:
         files = write_sheet(shop, design)
@@ -44,10 +47,11 @@ def rows(shop: Workshop) -> Iterator[Row]:
 
     for pair in by_rows(50_000, 1_000_000), COLLECTION:
         yield pair.row("check", COMMAND, check)
+    yield Row("example", COMMAND, Inputs("t1", "m4"), example)
     yield SHEETS.row("init", COMMAND, init)
     yield SHEETS.row("simulate", COMMAND, lambda source: on_problem("simulate", source=source))
     fit = partial(on_problem, "fit", "--starts", 4, *ONE_WORKER, "--out")
-    yield by_rows(100, 2_000).row("4 default starts", COMMAND, lambda source: fit(source=source))
+    yield DEFAULTS.row("4 default starts", COMMAND, lambda source: fit(source=source))
     yield Row("resume for one start", COMMAND, STARTS, resume)
 
     @cache

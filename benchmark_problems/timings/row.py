@@ -22,7 +22,7 @@ Setup: TypeAlias = Callable[[Any], Job]
 
 
 class Inputs(NamedTuple):
-    """Two counts of ``unit``, or without one the names of two problems of the collection."""
+    """Two counts of ``unit``, or without one the names of two problems."""
 
     small: int | str
     large: int | str
@@ -42,4 +42,4 @@ class Row:
 
     @property
     def label(self) -> str:
-        return f"{self.feature} ({self.interface}, by {self.inputs.unit or 'collection'})"
+        return f"{self.feature} ({self.interface}, by {self.inputs.unit or 'problem'})"

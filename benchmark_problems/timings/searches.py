@@ -25,12 +25,14 @@ from semiquant_ext.search.settings import DEFAULT_ITERATIONS
 
 AWAY = 0.3
 """Decades between a start and the nominal values, as a standard deviation."""
-SAME_STARTS = 4
+SAME_STARTS = 12
+"""With fewer, the ratio is one of luck: some starts end three times later than others."""
 STEPS = {"powell": 2, "cmaes": 8}
 """Iterations of the optimisers that need many values. The others go on until they converge."""
 STEPS_ON_COLLECTION = 10
 STARTS = Inputs(10, 200, "starts")
 CHEAP = Design(40, "known")
+DEFAULTS = by_rows(100, 2_000)
 
 
 def fides(steps: int = DEFAULT_ITERATIONS) -> optimize.Optimizer:
@@ -88,11 +90,12 @@ def rows(shop: Workshop) -> Iterator[Row]:
         yield from compared(by_rows(40, 400, "known"), name, SAME_STARTS, steps)
     yield from compared(COLLECTION, "fides", 1, STEPS_ON_COLLECTION)
 
-    def search(source: Source) -> Job:
+    def search(refine: str | None, source: Source) -> Job:
         problem = shop.load(source)
-        return lambda: _reached(sq.fit(problem, 4, **ALONE))
+        return lambda: _reached(sq.fit(problem, 4, refine=refine, **ALONE))
 
-    yield by_rows(100, 2_000).row("4 default starts", PYTHON, search)
+    yield DEFAULTS.row("4 default starts", PYTHON, partial(search, None))
+    yield DEFAULTS.row("4 default starts, refined by lbfgs", PYTHON, partial(search, "lbfgs"))
     yield from _long_runs(shop)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache, partial
+from pathlib import Path
 
 import pypesto
 
@@ -18,7 +19,7 @@ TRAINING = {
     "max_evaluations": 150,
     "mechanistic_starts": 0,
 }
-NARROW, WIDE = 5, 24
+NARROW, WIDE = 5, 42
 ROWS = by_rows(40, 400, "normal", hybrid=True)
 
 
@@ -42,8 +43,16 @@ def rows(shop: Workshop) -> Iterator[Row]:
         options = [*settings, f"--train=width={NARROW}", "--starts", 1, *ONE_WORKER]
         return lambda: semiquant("fit", shop.case(design).yaml, *options, "--out", shop.folder())
 
+    @cache
+    def trained(design: Design) -> tuple[pypesto.Result, Path]:
+        out = shop.folder()
+        return sq.fit(loaded("default", NARROW, design), 1, out=out, **ALONE), out
+
+    def formula_command(design: Design) -> Job:
+        return partial(semiquant, "formula", trained(design)[1])
+
     def formulas(design: Design) -> Job:
-        job = partial(sq.formulas, sq.fit(loaded("default", NARROW, design), 1, **ALONE))
+        job = partial(sq.formulas, trained(design)[0])
         job()  # or only the small input would pay for what the first call loads
         return job
 
@@ -59,3 +68,4 @@ def rows(shop: Workshop) -> Iterator[Row]:
     )
     yield ROWS.row(f"{FEATURE} by Adam and BFGS", PYTHON, partial(train, "paper", NARROW))
     yield ROWS.row("formulas for a trained network", PYTHON, formulas)
+    yield ROWS.row("formulas for a trained network", COMMAND, formula_command)

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import astuple, dataclass
 from functools import cache
@@ -73,6 +74,8 @@ def by_conditions(small: int, large: int) -> Pair:
 class Workshop:
     def __init__(self, out: Path, scratch: Path, collection: Path | None) -> None:
         self._out, self._scratch, self._collection = out, scratch, collection
+        self.until_timed = ExitStack()
+        """For what a job needs running. It is closed when the job has been timed."""
         self.case = cache(self._case)
         self._stock = cache(self.load_in_pypesto)
         self.fitted = cache(self._fitted)
