@@ -1,4 +1,8 @@
-"""Validate a problem, and show its data types and what is inner and what outer."""
+"""Validate a problem, and show how its readings and parameters were understood.
+
+Outer parameters, such as rates, are searched for. Inner ones, such as a spline's coefficients, are
+solved for at each point of that search. Nothing is compiled without --gradient.
+"""
 
 from argparse import ArgumentParser, Namespace
 

@@ -1,4 +1,7 @@
-"""Compare fits to the same readings by AIC and BIC."""
+"""Compare fits to the same readings by AIC and BIC.
+
+The runs are listed from the best AIC, which is the lowest, to the worst.
+"""
 
 from argparse import ArgumentParser, Namespace
 

@@ -18,12 +18,17 @@ from semiquant_ext.cli.running import (
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_problem_arguments(parser)
-    parser.add_argument("--starts", type=int, metavar="N", help="how many starts (default: 100)")
+    parser.add_argument(
+        "--starts",
+        type=int,
+        metavar="N",
+        help="how many searches from random points (default: 100)",
+    )
     parser.add_argument(
         "--seed", type=int, default=0, help="the seed of the start points (default: 0)"
     )
     parser.add_argument(
-        "--out", metavar="RUN", help="the run folder (default: the problem's name with _run)"
+        "--out", metavar="RUN", help="the run folder (default: NAME_run for the problem NAME.yaml)"
     )
     parser.add_argument(
         "--from",
@@ -49,7 +54,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--tolerance",
         type=float,
         metavar="GAIN",
-        help="run every start until a step gains less (default: 1e-6, for the leading starts)",
+        help="run every start until a step lowers the objective by less than this (default: 1e-6, "
+        "and with fides only the leading starts go that far)",
     )
     parser.add_argument(
         "--max-iterations",
@@ -64,7 +70,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--knots",
         type=_knots,
         metavar="WHERE",
-        help="for ms: time (equal spans, the default), readings (equal numbers), or times: 2,5,7.5",
+        help="for ms, where to cut: time (into equal spans, the default), readings (into equal "
+        "numbers of them), or at times such as 2,5,7.5",
     )
     add_running_arguments(parser)
     add_start_timeout(parser)

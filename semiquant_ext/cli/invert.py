@@ -20,7 +20,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="numbers that the instrument gave",
     )
     parser.add_argument(
-        "--mapping", metavar="NAME", help="whose readings they are, if there are several mappings"
+        "--mapping",
+        metavar="NAME",
+        help="the mapping that gave the readings, as mappings.tsv labels it (needed if there are "
+        "several)",
     )
 
 

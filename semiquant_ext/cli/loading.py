@@ -34,7 +34,7 @@ def add_problem_arguments(parser: ArgumentParser) -> None:
         default=[],
         metavar="OBSERVABLE=TYPE",
         help="spline, affine, hill, identity and so on, in place of what the files say; settings "
-        "follow a colon, as in pSTAT5=spline:degree=1,start=[0,0]. May be repeated",
+        "follow a colon, as in pSTAT5A=spline:degree=1,start=[0,0]. May be repeated",
     )
     parser.add_argument(
         "--train",
@@ -51,10 +51,14 @@ def add_problem_arguments(parser: ArgumentParser) -> None:
         "--inner-solver",
         choices=["auto", "barrier"],
         default="auto",
-        help="barrier solves every inner problem through cvxpy (default: auto)",
+        help="how scales, offsets and mappings' coefficients are solved for: auto (default) takes "
+        "the quickest method, and barrier the interior-point method of cvxpy",
     )
     parser.add_argument(
-        "--joint", action="store_true", help="search the inner parameters with the outer ones"
+        "--joint",
+        action="store_true",
+        help="search for scales, offsets, noise scales and mappings' coefficients together with "
+        "the rates, in place of solving for them at each point",
     )
 
 

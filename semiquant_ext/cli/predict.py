@@ -18,12 +18,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--condition",
         action="append",
         metavar="ID=VALUE[,ID=VALUE]",
-        help="a condition that was not measured; may be repeated",
+        help="a condition that was not measured, as in dose=5,k2=1. May be repeated (default: the "
+        "measured conditions)",
     )
     parser.add_argument(
         "--like",
         metavar="EXPERIMENT",
-        help="the one that new conditions change (default: the first), or the only one to predict",
+        help="the measured experiment that --condition changes (default: the first). Without "
+        "--condition, the only experiment to predict",
     )
     parser.add_argument(
         "--times",

@@ -17,13 +17,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="ID",
-        help="which to profile (default: all but the splines' coefficients)",
+        help="the parameters to profile (default: all but the splines' coefficients)",
     )
     parser.add_argument(
         "--threshold",
         default="corrected",
         metavar="RULE",
-        help="corrected (default) allows for estimated noise; chi2 does not",
+        help="corrected (default) widens the intervals where the noise is estimated from few "
+        "readings; chi2 does not",
     )
     parser.add_argument(
         "--max-points",

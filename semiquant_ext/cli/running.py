@@ -22,7 +22,8 @@ def add_start_timeout(parser: ArgumentParser) -> None:
         "--start-timeout",
         type=float,
         metavar="SECONDS",
-        help="fail a start that takes longer (default: after 10 minutes in one simulation)",
+        help="fail a start that takes longer (default: only one that finishes no simulation for "
+        "10 minutes)",
     )
 
 

@@ -1,4 +1,8 @@
-"""Judge whether readings are quantitative, relative, censored or nonlinear."""
+"""Judge whether readings are quantitative, relative, censored or nonlinear.
+
+That is: the model's output itself, a straight line of it, a line with a floor or a ceiling, or a
+smooth curve. The model is refitted under each, and the verdict says what to change in the problem.
+"""
 
 from argparse import ArgumentParser, Namespace
 
@@ -14,7 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="ID",
-        help="which to judge (default: those with a mapping, or else all)",
+        help="the observables or shared mappings to judge (default: those with an estimated "
+        "mapping, or else all)",
     )
     parser.add_argument(
         "--seed", type=int, default=0, help="the seed of the bootstrap (default: 0)"

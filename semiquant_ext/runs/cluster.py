@@ -25,7 +25,8 @@ try:
     import distributed
 except ImportError as error:
     raise SemiquantError(
-        "Running on a cluster needs Dask distributed: pip install 'semiquant_ext[cluster]'"
+        "Running on a cluster needs Dask distributed. In your clone of semiquant_ext, run: "
+        'pip install ".[cluster]"'
     ) from error
 
 logger = logging.getLogger(__name__)
