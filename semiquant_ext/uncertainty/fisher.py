@@ -26,12 +26,16 @@ from semiquant_ext.uncertainty.fit import Fit
 _MOST_ENTRIES, _MOST_COLUMNS = 2e7, 500
 # Of columns of length 1: what is smaller is the error of the sensitivities.
 _SINGULAR = 1e-7
+_MOST_HEADROOM = 1e12
 
 
 class Fisher:
     """For some of a fit's parameters. ``errors`` are of the log10 where ``fit.logarithmic``.
 
     ``leverages`` are the degrees of freedom that each reading gives to the fit.
+
+    A logarithmic parameter may be estimated at next to zero, which says nothing about its size.
+    ``headroom`` is the factor by which it must grow until the readings notice it, or else 1.
     """
 
     def __init__(self, fit: Fit, slots: Ints) -> None:
@@ -44,6 +48,7 @@ class Fisher:
         joint = guide.changed(plan=plan_inner(fit.layout, inner.tolist()), rescaled=logarithmic)
         joint = joint.freeing(fit.region.free)
         self.errors = np.full(len(fit.values), np.nan)
+        self.headroom = np.ones(len(fit.values))
         self.leverages = np.full(self._n_rows, len(fit.region.free) / self._n_rows)
         self._columns: dict[int, int] = {}
         if len(joint.columns) > _MOST_COLUMNS:
@@ -63,6 +68,8 @@ class Fisher:
         self._influence = left @ root
         with np.errstate(all="ignore"):
             self.errors[joint.column_slots] = np.linalg.norm(root, axis=0) / lengths
+            growth = np.clip(np.log(10) / lengths, 1.0, _MOST_HEADROOM)
+        self.headroom[joint.column_slots] = np.where(lengths > 0, growth, 1.0)
 
     @cached_property
     def _scale_of_row(self) -> Ints:

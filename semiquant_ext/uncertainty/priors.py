@@ -3,7 +3,8 @@
 A parameter has its prior from the table, or else is uniform on its scale between its bounds.
 Where a bound is infinite:
 
-- a positive factor (a scale or a noise scale) is log-uniform within 1000 times its estimate;
+- a positive factor (a scale or a noise scale) is log-uniform within 1000 times its estimate,
+  and up to 1000 times the least value that the readings would notice;
 - any other is uniform within 10 sizes of its estimate, and a spline's coefficient within 2. A size
   is the change that moves a prediction across the range of its readings. For a parameter that
   moves none directly it is the standard error. It is at least the estimate itself.
@@ -47,11 +48,11 @@ class Support:
                 slots = curve.slots[curve.basis.reversible]
                 (lower if values[slots].sum() >= 0 else upper)[slots] = 0.0
         stated = np.array([parameter.prior is not None for parameter in parameters], bool)
-        factor, is_open = fit.is_factor & ~stated, np.isinf(upper - lower)
-        sizes = _sizes(fit, is_open & ~stated & ~factor)
+        factor, fisher = fit.is_factor & ~stated, Fisher(fit, fit.reported)
+        sizes = _sizes(fit, fisher)
         reach = np.where(stated, _FACTOR, _SIZES) * np.maximum(sizes, np.abs(values))
         reach = np.where(fit.is_coefficient, _COEFFICIENT_SIZES * sizes, reach)
-        for slot in np.flatnonzero(is_open):
+        for slot in np.flatnonzero(np.isinf(upper - lower)):
             if (prior := parameters[slot].prior) is not None:
                 shares, bounds = np.array([_TAIL, 1 - _TAIL]), (lower[slot], upper[slot])
                 ends = as_prior(prior, parameters[slot]).quantiles(shares, *bounds)
@@ -60,7 +61,7 @@ class Support:
         on_log = [p.scale != "lin" and (p.prior is None or p.prior.on_scale) for p in parameters]
         log_uniform = factor | on_log
         lower = np.where(log_uniform & ~stated & (lower == 0), values / _FACTOR, lower)
-        upper = np.where(factor, values * _FACTOR, upper)
+        upper = np.where(factor, values * _FACTOR * fisher.headroom, upper)
         return cls(
             np.where(np.isinf(lower), values - reach, lower),
             np.where(np.isinf(upper), values + reach, upper),
@@ -85,8 +86,8 @@ def with_bending_priors(layout: Layout) -> Layout:
     return replace(layout, likelihood=replace(likelihood, curves=curves))
 
 
-def _sizes(fit: Fit, needed: Bools) -> Floats:
-    """Of parameters that move no prediction directly, only the ``needed`` ones get a size."""
+def _sizes(fit: Fit, fisher: Fisher) -> Floats:
+    """0 where neither the predictions nor a standard error tell one."""
     evaluation, count = fit.point.evaluation, len(fit.values)
     likelihood, sizes = evaluation.likelihood, np.zeros(count)
     arguments = likelihood.signal.arguments
@@ -104,8 +105,5 @@ def _sizes(fit: Fit, needed: Bools) -> Floats:
         if not np.isnan(fit.layout.study.measurements.category[curve.rows[0]]):
             thresholds = likelihood.noise_formulas[2].arguments[0, curve.rows]
             sizes[thresholds[thresholds < count]] = span
-    free = fit.region.free
-    if len(indirect := free[needed[free] & (sizes[free] == 0) & ~fit.logarithmic[free]]):
-        errors = Fisher(fit, indirect).errors[indirect]
-        sizes[indirect] = np.where(np.isfinite(errors), errors, 0.0)
-    return sizes
+    indirect = (sizes == 0) & ~fit.logarithmic & np.isfinite(fisher.errors)
+    return np.where(indirect, fisher.errors, sizes)

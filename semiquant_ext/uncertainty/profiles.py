@@ -67,7 +67,7 @@ class Profiler:
         threshold = self._threshold(self._fisher, slot)
 
         def traced(fit: Fit) -> Record:
-            trace = Trace(fit, slot, sign, threshold, self._fisher.errors[slot])
+            trace = Trace(fit, slot, sign, threshold, self._fisher)
             return trace.run(self.max_points, self.stops_if_better, self.rivals)
 
         record = traced(self.fit)
@@ -123,7 +123,7 @@ class Profiler:
             return self._loose and layout.parameters[slot].prior is None
         fit, fisher = self._loose
         threshold = self._threshold(fisher, slot)
-        trace = Trace(fit, slot, sign, threshold, fisher.errors[slot], rough=True)
+        trace = Trace(fit, slot, sign, threshold, fisher, rough=True)
         reason = trace.run(self.max_points, stops_if_better=False)["reason"]
         return {BOUND: True, THRESHOLD: False}.get(reason)
 

@@ -16,6 +16,7 @@ from semiquant_ext.objective.evaluator import EvaluationError, Point
 from semiquant_ext.runs.records import Record
 from semiquant_ext.search.space import Space
 from semiquant_ext.search.walk import ITERATION_LIMIT
+from semiquant_ext.uncertainty.fisher import Fisher
 from semiquant_ext.uncertainty.fit import Fit, descend
 
 THRESHOLD, BOUND, POINT_CAP, FAILING = "threshold", "bound", "point cap", "failing simulation"
@@ -53,10 +54,10 @@ class _Logging(Space):
 
 
 class Trace:
-    """``error`` is a guess at the standard error. A ``rough`` trace only tells why it ends."""
+    """``fisher`` guesses the length of the steps. A ``rough`` trace only tells why it ends."""
 
     def __init__(
-        self, fit: Fit, slot: int, sign: int, threshold: float, error: float, rough: bool = False
+        self, fit: Fit, slot: int, sign: int, threshold: float, fisher: Fisher, rough: bool = False
     ) -> None:
         self._fit, self._slot, self._sign, self._rough = fit, slot, sign, rough
         self._space, self._origin = fit.holding(slot), float(fit.values[slot])
@@ -64,7 +65,7 @@ class Trace:
         self._bound = float((fit.region.upper if sign > 0 else fit.region.lower)[slot])
         self._floor, self._goal = fit.point.value, math.sqrt(2 * threshold)
         self._stride = self._goal / (1.4 if rough else 3.9)
-        width = fit.region.upper[slot] - fit.region.lower[slot]
+        width, error = fit.region.upper[slot] - fit.region.lower[slot], fisher.errors[slot]
         # An estimate that is zero but for rounding says nothing about the parameter's size.
         own = 0.0 if abs(self._origin) < 1e-3 * min(error, 1.0) else abs(self._origin)
         size = 1.0 if self._logarithmic else min(width, own or error or 1.0)
@@ -76,7 +77,7 @@ class Trace:
         elif 0 < self._bound < math.inf:
             self._room = max(0.0, sign * math.log10(self._bound / self._origin))
         else:
-            self._room = _FARTHEST
+            self._room = _FARTHEST + (math.log10(fisher.headroom[slot]) if sign > 0 else 0.0)
         self._stops = [_Stop(0.0, self._floor, fit.values)]
 
     def run(self, max_points: int, stops_if_better: bool, rivals: Sequence[Floats] = ()) -> Record:

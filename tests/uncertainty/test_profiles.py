@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import semiquant_ext as sq
 from semiquant_ext.objective.evaluator import EvaluationError
@@ -218,3 +218,25 @@ def test_a_failed_check_with_looser_splines_is_flagged(tmp_path, monkeypatch):
     # In this process, since a worker that is not forked would not see the patch.
     monkeypatch.setattr("semiquant_ext.runs.tasks._finishing", in_process)
     assert "not checked with looser splines" in row(sq.profile(result, **QUIET), "k1").flag
+
+
+def test_a_part_of_the_noise_that_is_estimated_at_zero_has_an_upper_end(tmp_path):
+    readings = chain.measurements(lambda y: y, 0.0)
+    outputs, errors = readings["measurement"].to_numpy(), np.resize([0.05, -0.05], 24)
+    parameters = [FIXED_K1, FIXED_K2, chain.marked("floor", "sigma")]
+    observables = [chain.observable(noise="floor + 0.1 * B")]
+    readings = readings.assign(measurement=outputs * (1 + errors))
+    result = at_truth(chain.write(tmp_path, readings, observables, parameters))
+
+    def rise(floor):
+        scales = np.add.outer([0.0, floor], 0.1 * outputs)
+        return -np.diff(stats.norm.logpdf(outputs * errors, 0, scales).sum(axis=1))[0]
+
+    found = row(sq.profile(result, threshold="chi2", **QUIET), "floor")
+    assert found.estimate < 1e-8 and found.verdict == "practically non-identifiable"
+    assert rise(found.upper) == pytest.approx(stats.chi2.ppf(0.95, 1) / 2, abs=0.1)
+
+    draws = sq.sample(result, 250, 2, **QUIET).draws["floor"]
+    floors = np.geomspace(found.estimate / 1000, 1, 300)
+    masses = special.softmax([-rise(floor) for floor in floors]).cumsum()
+    assert np.interp(draws.quantile(0.9), floors, masses) == pytest.approx(0.9, abs=0.06)
