@@ -56,7 +56,7 @@ def _bands(seed: int) -> Record:
     shape, curve, readings = _bent_data(USUAL, seed)
     result, record = _fitted(USUAL, readings, seed), dict[str, Any](shape=shape)
     for inner in "drawn", "optimum":
-        bands = sq.sample(result, 250, 2, seed, inner=inner, **QUIET).bands
+        bands = sq.sample(result, 250, 2, seed, inner=inner, **QUIET).bands.dropna()
         truth = curve(bands["modelOutput"].to_numpy())
         record[inner] = float(((bands["lower"] <= truth) & (truth <= bands["upper"])).mean())
     return record

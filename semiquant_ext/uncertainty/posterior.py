@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -134,23 +134,33 @@ def _names(fit: Fit) -> list[str]:
 
 
 def _bands(fit: Fit, draws: pd.DataFrame, level: float) -> pd.DataFrame:
-    """Pointwise, over the best fit's range of outputs.
-
-    The band of the shape lays each draw's own range over that one. It stays narrow where the
-    readings leave the size of the outputs open.
-    """
-    best, shares = explain(fit.point).mappings, np.linspace(0, 1, _BAND_POINTS)
-    grids = {label: m.low + shares * (m.high - m.low) for label, m in best.items()}
-    heights = np.array(
-        [
-            [m([grids[label], m.low + shares * (m.high - m.low)]) for label, m in mappings.items()]
-            for _, mappings in each_draw(fit, draws, 1000)
-        ]
-    )
-    rows: list[tuple[Any, ...]] = []
-    for index, (label, grid) in enumerate(grids.items()):
-        ends = quantiles(heights[:, index], level)
-        columns = grid, best[label](grid), *ends[:, 0], *ends[::2, 1]
-        rows += [(label, *point) for point in zip(*columns, strict=True)]
+    drawn = [mappings for _, mappings in each_draw(fit, draws, 1000)]
+    rows = [
+        (label, *point)
+        for label, best in explain(fit.point).mappings.items()
+        for point in _band(best, [mappings[label] for mappings in drawn], level).tolist()
+    ]
     names = ["observableId", "modelOutput", "reading", "lower", "median", "upper"]
     return pd.DataFrame(rows, columns=[*names, "shapeLower", "shapeUpper"])
+
+
+def _band(best: FittedMapping, drawn: list[FittedMapping], level: float) -> Floats:
+    """Pointwise, over the best fit's range of outputs, and on to the draws' median range.
+
+    The band of the shape lays each draw's own range over the best fit's. It stays narrow where the
+    readings leave the size of the outputs open.
+    """
+    own = np.linspace(best.low, best.high, _BAND_POINTS)
+    low, high = np.median([(mapping.low, mapping.high) for mapping in drawn], axis=0)
+    step = (max(high, best.high) - min(low, best.low)) / (_BAND_POINTS - 1) or np.inf
+    below = np.linspace(low, best.low, max(int((best.low - low) / step), 0), endpoint=False)
+    above = np.linspace(high, best.high, max(int((high - best.high) / step), 0), endpoint=False)
+    outputs = np.r_[below, own, above[::-1]]
+    heights = np.array([mapping(outputs) for mapping in drawn])
+    shapes = np.array([m(np.linspace(m.low, m.high, _BAND_POINTS)) for m in drawn])
+    reading, *shape_ends = np.pad(
+        [best(own), *quantiles(shapes, level)[::2]],
+        ((0, 0), (len(below), len(above))),
+        constant_values=np.nan,
+    )
+    return np.column_stack([outputs, reading, *quantiles(heights, level), *shape_ends])

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,6 +8,7 @@ from scipy import integrate, special, stats
 
 import semiquant_ext as sq
 from semiquant_ext.uncertainty.mixture import Mixture
+from semiquant_ext.uncertainty.posterior import _band
 from semiquant_ext.uncertainty.proposal import Proposal
 from semiquant_ext.uncertainty.transport import _cut_normal
 from tests import chain
@@ -66,6 +69,21 @@ def test_the_posterior_is_that_of_quadrature(posterior, quadrature):
     for name, cdf in cdfs.items():
         assert_distribution(posterior.draws[name], row(posterior, name).essTail, cdf)
     assert posterior.converged and not posterior.notes
+
+
+def test_a_band_follows_the_draws_beyond_the_best_fits_outputs(tmp_path):
+    readings = chain.measurements(chain.saturating, 0.05)
+    path = chain.write(tmp_path, readings, [chain.observable(noise=0.05)])
+    problem = sq.load(path, {"b": sq.Spline()})
+    best = problem.objective.explain(problem.objective.nominal).mappings["b"]
+    width = best.high - best.low
+    drawn = [replace(best, high=best.low + times * width) for times in (2, 3, 1000)]
+    outputs, reading, _, median, _, shape_lower, _ = _band(best, drawn, 0.95).T
+    assert (np.diff(outputs) > 0).all()
+    assert outputs[[0, 50, -1]] == pytest.approx([best.low, best.high, drawn[1].high])
+    np.testing.assert_allclose(median, drawn[1](outputs))
+    np.testing.assert_allclose(shape_lower[:51], best(outputs[:51]))
+    assert np.isnan(reading[51:]).all() and np.isnan(shape_lower[51:]).all()
 
 
 def test_the_papers_way_samples_the_objective(result, posterior):

@@ -146,15 +146,15 @@ def mapping(
     _readings(ax, fit, fit.explanation.signal[rows], rows, GREY)
     ax.plot(outputs, fitted(outputs), color=COLOURS[1], linewidth=1.8)
     if posterior is not None:
-        band, (bottom, top) = (
-            pick(parts(posterior.bands, "observableId"), name, "band")[1],
-            ax.get_ylim(),
-        )
+        band = pick(parts(posterior.bands, "observableId"), name, "band")[1]
+        (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
         for ends in ("lower", "upper"), ("shapeLower", "shapeUpper"):
             draw_band(ax, band[["modelOutput", *ends]], 1)
         # Where the outputs' size is open, so is the band, and it must not flatten the rest.
         margin = 0.25 * (top - bottom)
         ax.set_ylim(*np.clip(ax.get_ylim(), bottom - margin, top + margin))
+        reach = 4 * (right - left)
+        ax.set_xlim(*np.clip(ax.get_xlim(), left - reach, right + reach))
     return ax
 
 
