@@ -125,15 +125,15 @@ class _Crew:
     def __init__(self, packed: bytes, task_timeout: float | None) -> None:
         self.arguments = packed, task_timeout
         self.idle: list[Worker] = []
-        weakref.finalize(self, _stop_all, self.idle)
+        weakref.finalize(self, _release_all, self.idle)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Crew, self.arguments
 
 
-def _stop_all(workers: list[Worker]) -> None:
+def _release_all(workers: list[Worker]) -> None:
     for worker in workers:
-        worker.stop()
+        worker.release()
 
 
 def _run_task(key: int, crew: _Crew) -> Outcome | None:

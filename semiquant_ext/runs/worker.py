@@ -112,14 +112,15 @@ class Worker:
         if self._process is not None and isinstance(self._job, bytes):
             with suppress(ConnectionError):
                 self.connection.send(None)
-                _spares().append((self._process, self.connection))
+                self._spares.append((self._process, self.connection))
                 self._process = None
         self.stop()
 
     def _start(self) -> None:
         inherited = None if isinstance(self._job, bytes) else self._job
-        if inherited is None and not self._failed_starts and (spares := _spares()):
-            self._process, self.connection = spares.pop()
+        self._spares = _spares()  # under Dask, another thread releases the worker
+        if inherited is None and not self._failed_starts and self._spares:
+            self._process, self.connection = self._spares.pop()
             return
         is_slow = isinstance(self._job, bytes) and _SLOW_IMPORT.encode() in self._job
         context = get_context("loky") if inherited is None else multiprocessing.get_context("fork")

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from semiquant_ext.errors import InputError, SemiquantError
+from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.runs.tasks import Execution, run_tasks
 from tests.runs.helpers import has_ended, records, wait_until
 
@@ -52,6 +53,18 @@ def test_a_cluster_gives_the_local_outcomes(client, store):
     assert records(remote) == records(local)
     assert [remote[key].error for key in (1, 2)] == [local[key].error for key in (1, 2)]
     assert store.load() == remote
+
+
+def test_a_later_stage_finds_the_imports_done():
+    def job(key, needs=Objective):  # no other interpreter is worth keeping
+        return {"worker": os.getpid(), "interpreter": os.getppid()}
+
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **LOOPBACK) as cluster:
+        (first,) = records(run_tasks(job, [0], on(cluster.scheduler_address))).values()
+        wait_until(lambda: has_ended(first["worker"]))
+        (second,) = records(run_tasks(job, [0], on(cluster.scheduler_address))).values()
+    assert first["interpreter"] == second["interpreter"] and first["worker"] != second["worker"]
+    wait_until(lambda: has_ended(first["interpreter"]))
 
 
 def test_a_killed_dask_worker_costs_nothing(client, tmp_path):
@@ -143,5 +156,5 @@ def test_a_malformed_address_is_refused():
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     monkeypatch.delitem(sys.modules, "semiquant_ext.runs.cluster", raising=False)
-    with pytest.raises(SemiquantError, match=r"semiquant_ext\[cluster\]"):
+    with pytest.raises(SemiquantError, match=r"install \S*\[cluster\]"):
         run_tasks(lambda key: {}, [0], on("nonsense://127.0.0.1"))
