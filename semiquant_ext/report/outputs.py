@@ -25,6 +25,8 @@ from semiquant_ext.uncertainty.fisher import fisher_frame
 from semiquant_ext.uncertainty.fit import Fit
 from semiquant_ext.uncertainty.stored import Analyses
 
+_DEFECTS = "continuity_defects.tsv"
+
 
 def write_outputs(folder: RunFolder, result: pypesto.Result) -> None:
     best, unfinished = explain_best(result), count_unfinished(folder)
@@ -45,7 +47,9 @@ def write_outputs(folder: RunFolder, result: pypesto.Result) -> None:
         if best.constraints:
             folder.write_table("constraints.tsv", constraint_frame(best))
     if len(defects := continuity_defects(result)):
-        folder.write_table("continuity_defects.tsv", defects)
+        folder.write_table(_DEFECTS, defects)
+    else:
+        (folder.path / _DEFECTS).unlink(missing_ok=True)  # an earlier best start's
     with folder.writing("result.h5") as path:
         write_result(result, str(path), overwrite=True, optimize=True)
     details = trained.details if trained else {}

@@ -91,6 +91,13 @@ def test_a_refinement_improves_the_best_start_alone(plain):
     assert after.optimize_result.fval[1:] == before.optimize_result.fval[1:]
 
 
+def test_the_defects_of_an_earlier_best_start_do_not_stay(plain, tmp_path):
+    fits.fit(plain[0], 1, out=tmp_path)
+    (stale := tmp_path / "continuity_defects.tsv").write_text("state\tdefect\nA\t1\n")
+    fits.fit(plain[0], 2, out=tmp_path)
+    assert not stale.exists()
+
+
 def test_a_refined_run_reopens_and_extends_as_an_unbroken_one(plain, tmp_path):
     options = {"optimizer": "powell", "max_iterations": 1, "refine": "lbfgs"}
     fits.fit(plain[0], 2, out=tmp_path, **options)
