@@ -23,6 +23,7 @@ from semiquant_ext.report.best import BestFit
 from semiquant_ext.report.hybrid import HybridReport
 from semiquant_ext.report.overview import observable_frame
 from semiquant_ext.report.panels import Panel, Section
+from semiquant_ext.report.plots.drawing import COLOURS
 from semiquant_ext.tables.files import ProblemFiles
 from semiquant_ext.uncertainty.prediction import WHOLE_RANGE
 from semiquant_ext.uncertainty.profiles import IDENTIFIABLE
@@ -190,7 +191,7 @@ def _analysis_sections(analyses: Analyses) -> Iterator[Section]:
         yield Section(
             "Predictions",
             f"Medians with {bands}, for up to {_MOST_PREDICTIONS} "
-            f"quantities in the first {len(plots.COLOURS)} experiments. predictions.tsv has all.",
+            f"quantities in the first {len(COLOURS)} experiments. predictions.tsv has all.",
             [
                 Panel(
                     f"The prediction of {name}", partial(plots.prediction, prediction, name, kind)
@@ -205,7 +206,7 @@ def _each(words: str, plot: Callable[..., Any], analysis: Any, names: Iterable[s
 
 
 def _fit_panels(fit: BestFit, name: str) -> list[Panel]:
-    rows, most = fit.observables[name], len(plots.COLOURS)
+    rows, most = fit.observables[name], len(COLOURS)
     courses = list(fit.by_experiment(rows[fit.in_course[rows]]))
     panels = [
         Panel(

@@ -339,10 +339,7 @@ def from_pypesto(optimizer: pypesto.optimize.Optimizer) -> Optimizer:
     def minimize(task: Task) -> Landing:
         space, start, effort = task.spaces.fine, task.start, task.effort
         evaluator, region = space.evaluator.changed(rescaled=frozenset()), space.region
-        x, lower, upper = (
-            evaluator.scales.from_linear(values[evaluator.outer])
-            for values in (space.values(start), region.lower, region.upper)
-        )
+        x, lower, upper = map(evaluator.vector, (space.values(start), region.lower, region.upper))
         fixed = np.setdiff1d(np.arange(len(x)), evaluator.columns)
         problem = pypesto.Problem(
             Objective(evaluator, {}),

@@ -39,7 +39,7 @@ class Region:
         def by_slot(x: Floats, attribute: str) -> Floats:
             values = np.array([getattr(parameter, attribute) for parameter in parameters], float)
             # The way through the scale and back would move the table's numbers by a rounding error.
-            changed = x != evaluator.scales.from_linear(values[evaluator.outer])
+            changed = x != evaluator.vector(values)
             values[evaluator.outer[changed]] = evaluator.scales.to_linear(x)[changed]
             return values
 
@@ -86,8 +86,7 @@ class Space:
         logarithmic = [
             s for s, p in enumerate(layout.parameters[:n_table]) if p.scale != "lin" or wide[s]
         ]
-        evaluator = public.changed(plan=plan, rescaled=frozenset(logarithmic))
-        evaluator = evaluator.changed(free=np.flatnonzero(np.isin(evaluator.outer, region.free)))
+        evaluator = public.changed(plan=plan, rescaled=frozenset(logarithmic)).freeing(region.free)
         return cls(evaluator, evaluator, region)
 
     def at_accuracy(self, values: Accuracy, derivatives: Accuracy, threads: int = 1) -> "Space":
@@ -139,7 +138,7 @@ class Space:
 
     @cached_property
     def _base(self) -> Floats:
-        return self.evaluator.scales.from_linear(self.region.values[self.evaluator.outer])
+        return self.evaluator.vector(self.region.values)
 
     @cached_property
     def sampler(self) -> StartSampler:

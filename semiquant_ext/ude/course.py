@@ -4,7 +4,6 @@ import copy
 import json
 import logging
 import time
-from dataclasses import replace
 
 import numpy as np
 import pypesto
@@ -70,7 +69,7 @@ def train(
 ) -> pypesto.Result:
     """Runs what the folder lacks. The result has the ``mechanistic`` one as an attribute."""
     began, training, evaluator = time.monotonic(), hybrid.training, problem.objective.evaluator
-    part, limit = folder and folder.part(_MECHANISTIC), course.execution.max_time
+    part = folder and folder.part(_MECHANISTIC)
     mechanistic, begin_at = _fit_mechanistic(course, problem, hybrid, part), None
     if training.two_stages:
         # A stored run waits for the whole first stage, so that it goes on as an unbroken one does.
@@ -84,8 +83,7 @@ def train(
     trainer = Trainer(Teacher(objective, Region.of(problem), hybrid, begin_at), course.seed, given)
     store = folder.store(STARTS) if folder else None
     numbers = start_numbers(count, folder)
-    left = limit and max(began + limit - time.monotonic(), 1e-9)
-    outcomes = run_tasks(trainer.start, numbers, replace(course.execution, max_time=left), store)
+    outcomes = run_tasks(trainer.start, numbers, course.execution.left(began), store)
     return _gathered(problem, hybrid, outcomes, mechanistic)
 
 
@@ -104,11 +102,11 @@ def _fit_mechanistic(
     course: Course, problem: pypesto.Problem, hybrid: Hybrid, part: RunFolder | None
 ) -> pypesto.Result | None:
     """None if it is not wanted, or has no start. Only a second stage cannot do without it."""
-    training, limit = hybrid.training, course.execution.max_time
+    training = hybrid.training
     if not training.mechanistic_starts:
         return None
     share = 1.0 if part and training.two_stages else _MECHANISTIC_SHARE
-    execution = replace(course.execution, max_time=limit and share * limit)
+    execution = course.execution.left(time.monotonic(), share)
     first = Course(SearchSettings(), course.seed, course.given[:0], execution)
     try:
         own = mechanistic_problem(problem)

@@ -67,8 +67,7 @@ def _best(evaluator: Evaluator, draws: list[Floats]) -> list[Floats]:
     scored = []
     for values in draws:
         with suppress(EvaluationError):
-            x = evaluator.scales.from_linear(values[evaluator.outer])
-            scored.append((evaluator.at(x).value, values))
+            scored.append((evaluator.at(evaluator.vector(values)).value, values))
     return [values for _, values in heapq.nsmallest(_PILOTS, scored, key=lambda pair: pair[0])]
 
 

@@ -84,7 +84,7 @@ class Teacher:
         evaluator = evaluator.changed(layout=replace(evaluator.layout, other_terms=(decay,)))
 
         def space(free: Ints) -> Space:
-            own = evaluator.changed(free=np.flatnonzero(np.isin(evaluator.outer, free)))
+            own = evaluator.freeing(free)
             return Space(own, own, replace(region, values=values, free=free))
 
         free = np.union1d(region.free, used)

@@ -9,6 +9,7 @@ import numpy as np
 from semiquant_ext.arrays import Floats
 from semiquant_ext.objective.evaluator import EvaluationError
 from semiquant_ext.runs.records import Record
+from semiquant_ext.search.recording import record_failure
 from semiquant_ext.search.results import TRAINING
 from semiquant_ext.search.walk import Effort, attempt
 from semiquant_ext.tables.hybrid.weights import COMPLEXITY
@@ -55,11 +56,11 @@ class Trainer:
             lesson = replace(lesson, kept=None)
             try:
                 point = lesson.space.at(position)
-                record["x0"] = self._public_vector(lesson.space.values(point))
+                record["x0"] = teacher.objective.evaluator.vector(lesson.space.values(point))
                 record["status"] = train(lesson, point)
                 return record | self._outcome(lesson, drawn)
             except EvaluationError as error:
-                record |= {"fval": np.inf, "status": f"failed: {error}"}
+                record |= record_failure(error)
         return record
 
     def _screened(
@@ -89,7 +90,7 @@ class Trainer:
             values[slots[np.abs(values[slots]) < _NEGLIGIBLE_WEIGHT]] = 0.0
         if training.selection == "aic":
             values[teacher.slots[COMPLEXITY]] = used
-        x = self._public_vector(teacher.on_all_rows(values))
+        x = teacher.objective.evaluator.vector(teacher.on_all_rows(values))
         point = teacher.objective.evaluator.at(x)
         details = {
             "hyperparameters": drawn._asdict(),
@@ -106,7 +107,3 @@ class Trainer:
             TRAINING: json.dumps(details),
             **teacher.objective.calculator.results(point),
         }
-
-    def _public_vector(self, values: Floats) -> Floats:
-        public = self.teacher.objective.evaluator
-        return public.scales.from_linear(values[public.outer])

@@ -7,8 +7,7 @@ import numpy as np
 from semiquant_ext.arrays import Bools, groups_of
 from semiquant_ext.errors import InputError
 from semiquant_ext.inner.likelihood import Evaluation
-from semiquant_ext.objective.evaluator import Evaluator, Point
-from semiquant_ext.simulation.protocol import SimulationError
+from semiquant_ext.objective.evaluator import EvaluationError, Evaluator, Point
 from semiquant_ext.tables.formulas import names_in
 from semiquant_ext.tables.hybrid.training import Training
 from semiquant_ext.tables.layout import Layout
@@ -74,10 +73,9 @@ class Validation:
         layout, own = self.whole.layout, trained.evaluation
         workspace, count = layout.workspace.copy(), len(layout.parameters)
         workspace[:count] = own.workspace[:count]
-        table = workspace[: len(layout.study.parameters)]
         try:
-            simulation = self.whole.simulator.simulate(self.whole.request, table)
-        except SimulationError:
+            simulation = self.whole.simulate(workspace)
+        except EvaluationError:
             return np.inf
         workspace[layout.probes.slots] = simulation.values
         mappings = {

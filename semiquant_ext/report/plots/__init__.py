@@ -5,7 +5,6 @@ the problem has only one.
 """
 
 from semiquant_ext.report.plots.analyses import marginal, prediction, profile
-from semiquant_ext.report.plots.drawing import COLOURS as COLOURS
 from semiquant_ext.report.plots.fits import mapping, residuals, responses, trajectories, waterfall
 from semiquant_ext.report.plots.hybrid import against_truth, learned_term
 
