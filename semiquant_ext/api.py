@@ -30,6 +30,7 @@ from semiquant_ext.search.identity import (
     restore_as_given,
     search_settings,
     standalone_files,
+    values_fixed_since,
 )
 from semiquant_ext.search.multistart import load_stages
 from semiquant_ext.search.results import gather
@@ -291,7 +292,8 @@ def simulate(
         Of the noise.
     truth
         A run's folder or result, whose best fit gives the parameters and the mappings. Without it
-        the parameters are nominal, and each mapping is a line across its present readings.
+        the parameters are nominal or as fixed on the problem, and each mapping is a line across its
+        present readings.
     parameters
         True values on linear scale by id, in place of the others.
     """
@@ -301,6 +303,8 @@ def simulate(
         standalone_files(_loaded(problem)) if loaded else load_files(_source(problem))
     )
     design.files.check_room(folder)
+    if loaded and (fixed := values_fixed_since(problem)):
+        design = read_design(with_values(design, fixed, fix=True))
     mappings = {}
     if truth is not None:
         result = result_of(truth)

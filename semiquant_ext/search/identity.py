@@ -16,6 +16,7 @@ from semiquant_ext.runs.folder import PROBLEM, RunFolder
 from semiquant_ext.runs.manifest import MANIFEST, differences
 from semiquant_ext.runs.records import Outcome
 from semiquant_ext.search.settings import SearchSettings
+from semiquant_ext.search.space import Region
 from semiquant_ext.simulation.protocol import Accuracy
 from semiquant_ext.tables.files import ProblemFiles
 from semiquant_ext.tables.layout import lay_out
@@ -74,6 +75,13 @@ def _edits(problem: Problem) -> dict[str, Any]:
             if (current[i] != original[i]).any()
         },
     }
+
+
+def values_fixed_since(problem: Problem) -> dict[str, float]:
+    """Those of the table's parameters that were fixed on the pyPESTO problem, on linear scale."""
+    fixed, values = _edits(problem)["fixed"], Region.of(problem).values.tolist()
+    stated = problem.objective.evaluator.layout.study.stated
+    return {p.id: value for p, value in zip(stated, values, strict=False) if p.id in fixed}
 
 
 def store_choices(run: RunFolder, mappings: dict[str, Mapping]) -> None:

@@ -36,6 +36,15 @@ def test_readings_follow_the_stated_noise(tmp_path, columns, transform, family):
     assert list(table(path, "parameters")["nominalValue"]) == [2.0, chain.K2, 0.1]
 
 
+def test_a_value_fixed_on_the_loaded_problem_is_the_true_one(tmp_path):
+    problem = sq.load(chain.write(tmp_path, chain.measurements(), [chain.observable(noise=1e-9)]))
+    problem.fix_parameters([problem.x_names.index("k1")], [np.log10(3.0)])
+    path = sq.simulate(problem, tmp_path / "copy")
+    rows = table(path)
+    np.testing.assert_allclose(rows["measurement"], chain.true_outputs(rows, k1=3.0), atol=1e-7)
+    assert list(table(path, "parameters")["estimate"]) == [0, 1]
+
+
 def test_the_seed_decides_the_noise(tmp_path):
     path = chain.spline_problem(tmp_path)
     first, again, other = (
