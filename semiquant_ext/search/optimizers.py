@@ -6,6 +6,7 @@ Each lands on the best point that it has seen.
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -148,12 +149,9 @@ class _Idle(Exception):
 
 
 def _try(task: Task, walk: Walk, scaled: Floats) -> Point | None:
-    """At an optimum, SciPy would go on shortening its step for some twenty trials.
-
-    At a kink it must: that is how it learns the way along it.
-    """
+    """At an optimum, SciPy would go on shortening its step for some twenty trials."""
     point, tolerance = walk.visit(scaled), task.limits.tolerance
-    if walk.idles(tolerance, _CRAWL * tolerance) and not task.is_kinked:
+    if walk.idles(tolerance, _CRAWL * tolerance):
         raise _Idle
     return point
 
@@ -197,14 +195,16 @@ def least_squares(task: Task) -> Landing:
 
 
 def quasi_newton(task: Task) -> Landing:
-    """SciPy's L-BFGS-B."""
+    """SciPy's L-BFGS-B. It is patient only if no whitened run can follow it."""
     walk = task.walk()
+    is_last = task.is_kinked or task.spaces.fine.guide.uses_adjoint
+    visit = walk.visit if is_last else partial(_try, task, walk)
     slope = task.differentiate(task.start, curvature=False).gradient() * walk.units
     # Its first step is the gradient itself, which must not leap to a corner of the box.
     size = max(float(np.linalg.norm(slope)), 1.0)
 
     def evaluate(scaled: Floats) -> tuple[float, Floats]:
-        rise, gradient = _rise_and_slope(task, walk, scaled)
+        rise, gradient = _rise_and_slope(task, walk, visit(scaled))
         return rise / size, gradient / size
 
     bounds = optimize.Bounds(walk.lower, walk.upper)
@@ -219,32 +219,38 @@ def whitened_quasi_newton(task: Task) -> Landing:
     """
     if task.spaces.fine.guide.uses_adjoint:
         return quasi_newton(task)
-    walk = task.walk()
-    fisher = task.differentiate(task.start).hessian() * np.outer(walk.units, walk.units)
+    walk, start = task.walk(), task.differentiate(task.start)
+    fisher, slope = (
+        start.hessian() * np.outer(walk.units, walk.units),
+        start.gradient() * walk.units,
+    )
     free = (walk.lower < walk.start) & (walk.start < walk.upper)
     curvatures, directions = np.linalg.eigh(
         fisher * np.outer(free, free) + np.diag(fisher.diagonal() * ~free)
     )
     basis = directions / np.sqrt(np.abs(curvatures) + _LEAST_CURVATURE)
+    promised = (slope * (free | ((slope < 0) == (walk.start <= walk.lower)))) @ basis
+    if promised @ promised / 2 < _CRAWL * task.limits.tolerance and not task.is_kinked:
+        return walk.land(task.start, OPTIMUM, fisher.diagonal())
 
     def evaluate(whitened: Floats) -> tuple[float, Floats]:
         scaled = walk.start + basis @ whitened
         outside = scaled - np.clip(scaled, walk.lower, walk.upper)
-        rise, gradient = _rise_and_slope(task, walk, scaled)
+        rise, gradient = _rise_and_slope(task, walk, walk.visit(scaled))
         return rise + outside @ outside / 2, np.where(outside, outside, gradient) @ basis
 
     return _minimize(walk, task.limits, evaluate, np.zeros(len(basis)), "L-BFGS-B")
 
 
-def _rise_and_slope(task: Task, walk: Walk, scaled: Floats) -> tuple[float, Floats]:
-    if (point := _try(task, walk, scaled)) is not None:
+def _rise_and_slope(task: Task, walk: Walk, point: Point | None) -> tuple[float, Floats]:
+    if point is not None:
         try:
             gradient = task.differentiate(point, curvature=False).gradient()
             return point.value - task.start.value, gradient * walk.units
         except EvaluationError:
             walk.note_failure()
     # The line search backs off from a high value, but gives up at an infinite one.
-    return 1.0, np.zeros(len(scaled))
+    return 1.0, np.zeros(len(walk.start))
 
 
 def direction_set(task: Task) -> Landing:

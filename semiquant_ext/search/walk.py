@@ -1,6 +1,5 @@
 """What every optimiser shares: limits, coordinates, the count of work and the best point."""
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,8 +18,9 @@ TIME_LIMIT = "time limit"
 
 # A search that creeps along the edge of what can be simulated fails once in so many steps.
 _EDGE_STEPS = 6
-# So many trials in a row that hardly differ from the best one show only integration error.
-_IDLE_TRIALS = 3
+# So many trials in a row that hardly differ from the best one show only integration error. A long
+# descent is one in a narrow valley, and gets this share of its trials.
+_IDLE_TRIALS, _IDLE_SHARE = 3, 0.1
 # On a plateau, a whole unit of any coordinate moves the residuals by less than the root of this.
 _FLAT = 1e-6
 
@@ -88,7 +88,7 @@ class Walk:
         self.lower, self.upper = lower / self.units, upper / self.units
         self.start = position / self.units
         self._steps_since_failure = np.inf
-        self._rises: deque[float] = deque([np.inf], _IDLE_TRIALS)
+        self._rises = [np.inf]
 
     def visit(self, scaled: Floats) -> Point | None:
         point = attempt(self.space, np.clip(scaled * self.units, *self.space.bounds), self.effort)
@@ -102,7 +102,8 @@ class Walk:
 
     def idles(self, gain: float, rise: float) -> bool:
         """Whether each of the last trials was less than so far below or above the best before."""
-        return all(-gain < each < rise for each in self._rises)
+        count = max(_IDLE_TRIALS, int(_IDLE_SHARE * len(self._rises)))
+        return all(-gain < each < rise for each in self._rises[-count:])
 
     def note_failure(self) -> None:
         self._steps_since_failure = 0
