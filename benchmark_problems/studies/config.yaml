@@ -41,7 +41,7 @@ sizes:
     inference:
       m1: {data_sets: {0.05: 24, 0.01: 10}, starts: 6, subsets: 1}
       m2: {data_sets: {0.05: 40, 0.01: 20}, starts: 4}
-      m4: {data_sets: {0.05: 10, 0.01: 4}, starts: 5, subsets: 1, unknown: [2, 8]}
+      m4: {data_sets: {0.05: 10}, starts: 5, subsets: 1, unknown: [2, 8]}
     glycolysis:
       single_starts: 10
       starts: 50

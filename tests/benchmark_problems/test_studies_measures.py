@@ -136,12 +136,14 @@ def test_the_closest_fit_is_told_from_the_best():
     assert (row["Converged"], row["Closest fit"][0], row["Best fit"][0]) == ("2 of 3", "2", "5")
 
 
-def test_a_band_is_judged_only_where_the_true_mapping_made_readings():
-    band = {"modelOutput": [0, 1, 5], "reading": [1] * 3, "lower": [0] * 3, "upper": [2] * 3}
-    band |= {"shapeLower": [0] * 3, "shapeUpper": [9] * 3}
+def test_a_band_is_judged_at_the_true_outputs_that_it_reaches():
+    band = {"modelOutput": [-1, -0.5, 0.5, 1.5], "lower": [0] * 4, "upper": [2, 2, 2, 3]}
+    # The first output is beyond the best fit's.
+    for column, value in ("reading", 1), ("shapeLower", 0), ("shapeUpper", 9):
+        band[column] = [math.nan, value, value, value]
     truth = [[0, 1, 2], [1, 3, 4]]
     record = {"observable": "o", "inner": "drawn", "band": band, "truth": truth, "data": truth}
-    record |= {"true_readings": [1, 3, 1], "r_hat": 1, "effective_draws": 1}
+    record |= {"r_hat": 1, "effective_draws": 1}
     (row,) = shown_bands.show([record]).tables["coverage"].to_dict("records")
     assert (row["Truth inside"], row["Its shape inside"]) == ("1 of 2", "3 of 3")
 

@@ -20,12 +20,11 @@ def measure(source: Source, starts: int, draws: dict[str, int], chains: int) -> 
         posterior = sq.sample(run, length, chains, inner=treatment, **QUIETLY)
         for observable, band in posterior.bands.groupby("observableId", sort=False):
             outputs, mapping = truth.outputs[observable], truth.mappings[observable]
-            grid = np.linspace(min(outputs), max(outputs), len(band))
+            grid = np.linspace(min(outputs), max(outputs), band["shapeLower"].count())
             yield {
                 "observable": observable,
                 "inner": treatment,
                 "band": band.drop(columns="observableId").to_dict("list"),
-                "true_readings": mapping(band["modelOutput"]).tolist(),
                 "truth": [grid.tolist(), mapping(grid).tolist()],
                 "data": [outputs, readings.get_group(observable).tolist()],
                 "r_hat": posterior.table["rHat"].max(),

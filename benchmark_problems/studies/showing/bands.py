@@ -15,21 +15,27 @@ def show(records: list[Record]) -> w.Page:
     figure, axes = w.panels(2, len(by_observable), 2.2, sharey=True)
     for (top, bottom), (observable, part) in zip(axes.T, by_observable, strict=True):
         for record in part.to_dict("records"):
-            band, (colour, words) = record["band"], _INNER[record["inner"]]
+            band, (colour, words) = pd.DataFrame(record["band"]), _INNER[record["inner"]]
+            best = _over_best_fit(band)
             style = {"color": colour, "alpha": 0.3, "lw": 0, "label": words}
-            shares = np.linspace(0, 1, len(band["reading"]))
+            shares = np.linspace(0, 1, len(best))
             top.fill_between(band["modelOutput"], band["lower"], band["upper"], **style)
-            bottom.fill_between(shares, band["shapeLower"], band["shapeUpper"], **style)
+            bottom.fill_between(shares, best["shapeLower"], best["shapeUpper"], **style)
         (grid, truth), (outputs, readings) = record["truth"], record["data"]
-        _draw(top, (band["modelOutput"], band["reading"]), (grid, truth), (outputs, readings))
+        _draw(top, (best["modelOutput"], best["reading"]), (grid, truth), (outputs, readings))
         among = np.interp(outputs, grid, shares)
-        _draw(bottom, (shares, band["reading"]), (shares, truth), (among, readings))
+        _draw(bottom, (shares, best["reading"]), (shares, truth), (among, readings))
         top.set(title=observable, xlabel="output", ylim=(0.2, 1.9))
         bottom.set_xlabel("output, share of its range")
     for ax in axes[:, 0]:
         ax.set_ylabel("reading")
     w.legend_below(figure)
     return w.Page("Credible bands", figure, {"coverage": pd.DataFrame(map(_row, records))})
+
+
+def _over_best_fit(band: pd.DataFrame) -> pd.DataFrame:
+    """Further rows reach out to the draws' range of outputs, and have no shape."""
+    return band.dropna(subset="shapeLower").reset_index()
 
 
 def _draw(ax: Axes, best: tuple, truth: tuple, data: tuple) -> None:
@@ -40,17 +46,21 @@ def _draw(ax: Axes, best: tuple, truth: tuple, data: tuple) -> None:
 
 def _row(record: Record) -> Record:
     band, (outputs, readings) = pd.DataFrame(record["band"]), record["truth"]
-    # The true mapping made no readings outside the true outputs' range.
-    shared = band["modelOutput"].between(outputs[0], outputs[-1])
-    inside = pd.Series(record["true_readings"]).between(band["lower"], band["upper"])[shared]
-    shape_inside = pd.Series(readings).between(band["shapeLower"], band["shapeUpper"])
+    # At even steps over the true outputs, as far as the band reaches.
+    lower, upper = (
+        np.interp(outputs, band["modelOutput"], band[end], np.nan, np.nan)
+        for end in ("lower", "upper")
+    )
+    inside = pd.Series(readings).between(lower, upper)[~np.isnan(lower)]
+    best = _over_best_fit(band)
+    shape_inside = pd.Series(readings).between(best["shapeLower"], best["shapeUpper"])
     return {
         "Splines": record["inner"],
         "Observable": record["observable"],
         "Truth inside": f"{inside.sum()} of {len(inside)}",
-        "Median width": np.median(band["upper"] - band["lower"]),
-        "Its shape inside": f"{shape_inside.sum()} of {len(band)}",
-        "Median width of that": np.median(band["shapeUpper"] - band["shapeLower"]),
+        "Median width": np.nanmedian(upper - lower),
+        "Its shape inside": f"{shape_inside.sum()} of {len(best)}",
+        "Median width of that": np.median(best["shapeUpper"] - best["shapeLower"]),
         "Largest R-hat": record["r_hat"],
         "Fewest effective draws": record["effective_draws"],
     }
