@@ -2,14 +2,20 @@
 
 The probability is the difference of two tails, taken on the side on which both are small:
 ``log P = near + log(1 - exp(far - near))``. So it keeps its digits however far out the interval is.
+
+On a log scale, a reading is ever more surely below a limit as its prediction falls to 0. It stays
+so beyond: an output may be 0, and nothing else keeps a mapping's lowest part above it.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from semiquant_ext.arrays import Floats
+from semiquant_ext.arrays import Bools, Floats
 from semiquant_ext.noise.base import InformationRoot, Noise, Parameters
+
+# A share of the limit that stands for a prediction of 0, and keeps every derivative finite.
+_NOTHING = 1e-100
 
 
 @dataclass(frozen=True)
@@ -35,11 +41,26 @@ class Censored(Noise):
     def counts(self) -> bool:
         return self.family.counts
 
+    @property
+    def _logarithmic(self) -> bool:
+        return not (self.additive or self.counts)
+
+    def _lifted(self, readings: Floats, mean: Floats) -> tuple[Floats, Bools | bool]:
+        """The predictions as the family takes them, and which of them were left as they are."""
+        if not self._logarithmic:
+            return mean, True
+        lower, upper = readings.T
+        vanishes = (lower == -np.inf) & (mean < _NOTHING * upper)
+        return np.where(vanishes, _NOTHING * upper, mean), ~vanishes
+
     def residual(self, readings: Floats, mean: Floats) -> Floats:
+        if self._logarithmic:
+            mean = np.where(mean <= 0, readings, mean)
         return self.family.residual(readings, mean)
 
     def standardised(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
         """Under normal noise, the mean error of the readings that the interval allows."""
+        mean = self._lifted(readings, mean)[0]
         root = self.family.information_root(mean, mean, parameters)
         return self.score(readings, mean, parameters)[0] / root[0, 0]
 
@@ -57,14 +78,16 @@ class Censored(Noise):
         return bounds, sides, tails, np.where(is_open, -np.inf, tails[1] - tails[0])
 
     def value(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
-        _, _, tails, gap = self._tails(readings, mean, parameters)
+        _, _, tails, gap = self._tails(readings, self._lifted(readings, mean)[0], parameters)
         return -tails[0] - np.log(-np.expm1(gap))
 
     def score(self, readings: Floats, mean: Floats, parameters: Parameters) -> list[Floats]:
+        mean, moves = self._lifted(readings, mean)
         bounds, sides, tails, gap = self._tails(readings, mean, parameters)
         slopes = self.family.log_tail_slopes(bounds, sides, mean, parameters, tails)
         ratio, rest = np.exp(gap), np.expm1(gap)
-        return [(near - ratio * far) / rest for near, far in slopes]
+        by_mean, *others = ((near - ratio * far) / rest for near, far in slopes)
+        return [by_mean * moves, *others]
 
     def information_root(
         self, readings: Floats, mean: Floats, parameters: Parameters
@@ -73,7 +96,8 @@ class Censored(Noise):
 
         A narrow or a missed interval tells as much as a number, and a certain one nothing.
         """
-        share = np.sqrt(np.abs(np.expm1(-2 * self.value(readings, mean, parameters))))
+        mean, moves = self._lifted(readings, mean)
+        share = moves * np.sqrt(np.abs(np.expm1(-2 * self.value(readings, mean, parameters))))
         root = self.family.information_root(mean, mean, parameters)
         return {key: share * entry for key, entry in root.items()}
 

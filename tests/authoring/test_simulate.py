@@ -101,3 +101,11 @@ def test_bad_values_are_refused(tmp_path, parameters, message):
 def test_the_real_readings_are_never_overwritten(tmp_path):
     with pytest.raises(sq.InputError, match="already holds"):
         sq.simulate(chain.spline_problem(tmp_path), tmp_path)
+
+
+def test_an_output_of_zero_on_a_log_scale_is_below_the_limit(tmp_path):
+    rows = chain.measurements(lambda y: y, 0)
+    rows.loc[0, ["time", "measurementType", "censoringBounds"]] = 0.0, "left-censored", 0.01
+    observables = [chain.observable(noise=0.1, observableTransformation="log")]
+    drawn = table(sq.simulate(chain.write(tmp_path, rows, observables), tmp_path / "copy"))
+    assert list(drawn.index[drawn["measurementType"] == "left-censored"]) == [0]

@@ -236,3 +236,55 @@ def test_the_degree_one_spline_gives_the_value_of_pypesto(tmp_path):
     knots = [type("Knot", (), {"value": 0.1})() for _ in range(count)]
     theirs = solver.SemiquantInnerSolver()._optimize_spline(knots, group)["fun"]
     assert problem.objective(chain.free_vector(problem, AWAY)) == pytest.approx(theirs, abs=1e-4)
+
+
+def with_a_limit(rows, limit):
+    low = rows["measurement"] < limit
+    marks = np.where(low, "left-censored", ""), np.where(low, limit, np.nan)
+    return rows.assign(measurementType=marks[0], censoringBounds=marks[1]), low.to_numpy()
+
+
+def log_scale_nll(family, rows, low, means, sigma):
+    """A prediction of 0 or less is surely below the limit."""
+    readings = rows["measurement"].to_numpy()[~low]
+    with np.errstate(all="ignore"):
+        centres = np.log(np.maximum(means, 0))
+        below = family.logcdf(np.log(rows["censoringBounds"].max()) - centres[low], 0, sigma)
+        exact = family.logpdf(np.log(readings), centres[~low], sigma) - np.log(readings)
+    return -below.sum() - exact.sum()
+
+
+@pytest.mark.parametrize("formula", ["B", "gain * B"])
+@pytest.mark.parametrize(("name", "family"), [("normal", stats.norm), ("laplace", stats.laplace)])
+def test_an_output_of_zero_is_below_a_limit_on_a_log_scale(tmp_path, name, family, formula):
+    rows = chain.measurements(lambda y: y)
+    rows.loc[0, ["time", "measurement"]] = 0.0
+    rows, low = with_a_limit(rows, 0.25)
+    marked = [SIGMA, chain.marked("gain", "scaling")][: 1 + ("gain" in formula)]
+    path = chain.write(tmp_path, rows, [chain.observable(formula=formula)], marked)
+    problem = sq.load(path, noise={"b": {"type": name, "transformation": "log"}})
+
+    def nll(x):
+        gain = np.exp(x[1]) if "gain" in formula else 1.0
+        return log_scale_nll(family, rows, low, gain * chain.true_outputs(rows), np.exp(x[0]))
+
+    best = optimize.minimize(nll, [-2, 0.1], method="Nelder-Mead", options={"fatol": 1e-9})
+    assert problem.objective(chain.free_vector(problem, {})) == pytest.approx(best.fun, abs=1e-4)
+    chain.assert_exact_gradient(problem, chain.free_vector(problem, {"k1": 1.0}), 1e-4)
+
+
+def test_a_mapping_may_fall_below_zero_where_readings_are_below_a_limit(tmp_path):
+    rows, low = with_a_limit(chain.measurements(lambda y: 10 * y - 3, 0.2), 1.0)
+    observables = [chain.observable(observableTransformation="log")]
+    path = chain.write(tmp_path, rows, observables, [SIGMA])
+    problem, outputs = sq.load(path, mappings={"b": "affine"}), chain.true_outputs(rows)
+    best = optimize.minimize(
+        lambda x: log_scale_nll(stats.norm, rows, low, x[0] + x[1] * outputs, np.exp(x[2])),
+        [-3, 10, -2],
+        method="Nelder-Mead",
+    )
+    assert (best.x[0] + best.x[1] * outputs).min() < -1
+    assert problem.objective(chain.free_vector(problem, {})) == pytest.approx(best.fun, abs=1e-4)
+    found = sq.fit(sq.load(path, mappings={"b": "spline"}), 3, out=tmp_path / "run", **QUIET)
+    explanation = found.problem.objective.explain(found.optimize_result[0].x)
+    assert explanation.parameters["k2"] == pytest.approx(chain.K2, rel=0.1)
