@@ -114,7 +114,9 @@ class Fit:
         """Which parameters are better varied by factors than by steps."""
         found = np.array([parameter.scale != "lin" for parameter in self.layout.parameters], bool)
         found[list(self.space.evaluator.rescaled)] = True
-        return (found | self.is_factor | self.is_noise_scale) & (self.values > 0)
+        # A part of a noise formula, such as an exponent, may have to pass through 0.
+        found |= self.is_noise_scale & (self.region.lower >= 0)
+        return (found | self.is_factor) & (self.values > 0)
 
     @property
     def reported(self) -> Ints:

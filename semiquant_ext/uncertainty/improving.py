@@ -15,7 +15,8 @@ from semiquant_ext.uncertainty.tracing import REAL_GAIN
 def improved(subject: Subject, values: Floats) -> bool:
     """Polishes the values at the user's accuracy. If they are better, the best start takes them."""
     fit, best = subject.fit, subject.result.optimize_result.list[0]
-    number, x = int(best.id), fit.objective.evaluator.vector(values)
+    # Only a run folder's starts are sure to be numbered. pyPESTO's may have any id.
+    number, x = int(best.id) if subject.folder else 0, fit.objective.evaluator.vector(values)
     searcher = Searcher(fit.objective, fit.region, SearchSettings(), seed=0)
     record = searcher.go_on(DEFAULT, {number: x}, number)
     if not record["fval"] < best.fval - REAL_GAIN / 2:
@@ -27,7 +28,6 @@ def improved(subject: Subject, values: Floats) -> bool:
         stored = store.load()[number]
         store.save(number, replace(stored, record=(stored.record or {}) | record))
     outcome = Outcome(dict(best) | record, None, best.time)
-    best.update(
-        gather(subject.result.problem, {number: outcome}, best.optimizer).optimize_result[0]
-    )
+    gathered = gather(subject.result.problem, {number: outcome}, best.optimizer)
+    best.update(gathered.optimize_result[0], id=best.id)
     return True

@@ -1,4 +1,5 @@
 import numpy as np
+import pypesto.optimize
 import pytest
 from scipy import optimize, special, stats
 
@@ -240,3 +241,29 @@ def test_a_part_of_the_noise_that_is_estimated_at_zero_has_an_upper_end(tmp_path
     floors = np.geomspace(found.estimate / 1000, 1, 300)
     masses = special.softmax([-rise(floor) for floor in floors]).cumsum()
     assert np.interp(draws.quantile(0.9), floors, masses) == pytest.approx(0.9, abs=0.06)
+
+
+def test_a_signed_part_of_the_noise_has_an_interval_across_zero(tmp_path):
+    readings = chain.measurements(lambda y: y, 0.0)
+    readings["measurement"] += np.resize([1.1, -1.1], 24)
+    parameters = [FIXED_K1, FIXED_K2, chain.parameter("level", 0.5, -5, 5, "lin")]
+    observables = [chain.observable(noise="exp(level)")]
+    result = at_truth(chain.write(tmp_path, readings, observables, parameters))
+
+    def excess(change):
+        return 24 * (change + np.expm1(-2 * change) / 2) - stats.chi2.ppf(0.95, 1) / 2
+
+    found = row(sq.profile(result, threshold="chi2", **QUIET), "level")
+    assert_ends(found, *(np.log(1.1) + optimize.brentq(excess, 0, far) for far in (-1, 1)))
+    lower, upper = sq.fisher_intervals(result).loc[0, ["lower", "upper"]]
+    assert [lower, upper] == pytest.approx(np.log(1.1) + np.array([-2, 2]) / 48**0.5, abs=0.01)
+
+
+def test_a_better_optimum_replaces_a_start_that_pypesto_has_named(tmp_path):
+    path, optimizer = plain(tmp_path), pypesto.optimize.ScipyOptimizer(options={"maxiter": 1})
+    problem, optimum = sq.load(path), at_truth(path).optimize_result[0].fval
+    problem.set_x_guesses([[0.3, -0.3]])
+    result = pypesto.optimize.minimize(problem, optimizer, 1, ids=["mine"], progress_bar=False)
+    assert "better by" in sq.profile(result, ["k1"], **QUIET).notes[0]
+    best = result.optimize_result[0]
+    assert (best.id, best.fval) == ("mine", pytest.approx(optimum, abs=1e-4))
