@@ -1,15 +1,20 @@
 """The analytic gradient beside finite differences of the objective."""
 
+from copy import copy
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from pypesto import Problem
 
 from semiquant_ext.arrays import Floats
 from semiquant_ext.errors import SemiquantError
+from semiquant_ext.objective.adapter import Objective
 
 # Long steps suffer from curvature and short ones from integration error, so the best one counts.
 _STEPS = (1e-4, 1e-5, 1e-3, 1e-6, 1e-2, 1e-7)
 _TOLERANCE = 1e-3
+_TIGHT_RTOL = 1e-12
 
 
 def weights_off_zero(problem: Problem) -> dict[str, float]:
@@ -35,15 +40,18 @@ def gradient_frame(problem: Problem, x: Floats) -> pd.DataFrame:
     # At an optimum the gradient vanishes, and a relative error alone would say nothing.
     floor = max(1.0, 0.01 * np.abs(gradient * units).max(initial=0)) / units
     differences, errors = np.full(len(x), np.nan), np.full(len(x), np.inf)
-    for index, direction in enumerate(np.diag(units)):
-        for step in _STEPS:
-            rise = objective(x + step * direction) - objective(x - step * direction)
-            slope = rise / (2 * step * units[index])
-            error = abs(slope - gradient[index]) / max(abs(gradient[index]), floor[index])
-            if error < errors[index]:
-                differences[index], errors[index] = slope, error
-            if errors[index] < _TOLERANCE / 10:
-                break
+    # Where no step length escapes both errors, the differences are at fault, and not the gradient.
+    for function in objective, _tightened(objective):
+        for index in np.flatnonzero(errors >= _TOLERANCE):
+            direction = np.where(np.arange(len(x)) == index, units, 0.0)
+            for step in _STEPS:
+                rise = function(x + step * direction) - function(x - step * direction)
+                slope = rise / (2 * step * units[index])
+                error = abs(slope - gradient[index]) / max(abs(gradient[index]), floor[index])
+                if error < errors[index]:
+                    differences[index], errors[index] = slope, error
+                if errors[index] < _TOLERANCE / 10:
+                    break
     return pd.DataFrame(
         {
             "parameterId": [problem.x_names[index] for index in free],
@@ -54,3 +62,10 @@ def gradient_frame(problem: Problem, x: Floats) -> pd.DataFrame:
             "agrees": errors < _TOLERANCE,
         }
     )
+
+
+def _tightened(objective: Objective) -> Objective:
+    tight, accuracy = copy(objective), objective.evaluator.accuracy
+    accuracy = replace(accuracy, rtol=min(accuracy.rtol, _TIGHT_RTOL))
+    tight.evaluator = objective.evaluator.changed(accuracy=accuracy)
+    return tight

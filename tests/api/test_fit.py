@@ -274,3 +274,18 @@ def test_the_gradient_check_finds_a_wrong_sensitivity(path):
     assert list(sq.check_gradient(path)["agrees"]) == [True, True]
     assert sq.check_gradient(sq.load(path, hierarchical=False))["agrees"].all()
     assert list(sq.check_gradient(sq.load(path, simulator="skewed"))["agrees"]) == [True, False]
+
+
+def test_the_gradient_check_does_not_blame_the_gradient_for_integration_error(path):
+    class Rough(chain.ChainSimulator):
+        def simulate(self, request, parameters, derivatives="none"):
+            simulation = super().simulate(request, parameters, derivatives)
+            if derivatives == "none":
+                phases = 1e9 * parameters[:2].sum() + np.arange(len(request.time)) ** 2
+                simulation.values *= 1 + 10 * request.accuracy.rtol * np.sin(phases)
+            return simulation
+
+    sq.register_simulator("rough", Rough)
+    problem = sq.load(path, simulator="rough", accuracy=sq.Accuracy(rtol=1e-4))
+    assert sq.check_gradient(problem)["agrees"].all()
+    assert problem.objective.evaluator.accuracy.rtol == 1e-4
