@@ -36,14 +36,14 @@ sizes:
     efficiency:
       m1: {hierarchical: 75, joint: 75, powell: 20, barrier: 20, pypesto: 20, default: 25}
       m2: {hierarchical: 75, joint: 75, powell: 10, barrier: 25, pypesto: 10, default: 25}
-      m3: {hierarchical: 100, joint: 100, powell: 1, barrier: 5, pypesto: 5, default: 20}
-      m4: {hierarchical: 40, joint: 40, powell: 1, barrier: 10, pypesto: 2, default: 25}
+      m3: {hierarchical: 50, joint: 50, powell: 1, barrier: 5, pypesto: 5, default: 20}
+      m4: {hierarchical: 25, joint: 25, powell: 1, barrier: 10, pypesto: 2, default: 25}
     inference:
       m1: {data_sets: {0.05: 24, 0.01: 10}, starts: 6, subsets: 1}
       m2: {data_sets: {0.05: 40, 0.01: 20}, starts: 4}
       m4: {data_sets: {0.05: 10}, starts: 5, subsets: 1, unknown: [2, 8]}
     glycolysis:
-      single_starts: 10
+      single_starts: 6
       starts: 50
       grid_starts: 20
       penalty_starts: 25
