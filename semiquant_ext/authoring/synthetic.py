@@ -95,9 +95,9 @@ def synthesise(design: Study, mappings: Mapping[str, FittedMapping], seed: int) 
         noise = np.array([formulas.values(workspace) for formulas in likelihood.noise_formulas])
         for family, members, _ in likelihood.parts:
             readings[members] = family.draw(generator, mean[members], list(noise[:, members]))
-    # On a log scale nothing is drawn around 0, but a detection limit says what would be recorded.
+    # Some noise draws nothing around 0, but a detection limit says what would be recorded.
     has_limit = np.isin(rows.observable, rows.observable[rows.lower <= 0])
-    readings[np.isnan(readings) & has_limit & (mean <= 0) & (noise[0] > 0)] = 0.0
+    readings[np.isnan(readings) & has_limit & (mean <= 0)] = 0.0
     if len(failed := np.flatnonzero(~np.isfinite(readings))):
         row = int(failed[0])
         raise InputError(

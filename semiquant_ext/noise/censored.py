@@ -3,8 +3,9 @@
 The probability is the difference of two tails, taken on the side on which both are small:
 ``log P = near + log(1 - exp(far - near))``. So it keeps its digits however far out the interval is.
 
-On a log scale, a reading is ever more surely below a limit as its prediction falls to 0. It stays
-so beyond: an output may be 0, and nothing else keeps a mapping's lowest part above it.
+With counts, on a log scale or with proportional noise, a reading is ever more surely below a limit
+as its prediction falls to 0. It stays so beyond: an output may be 0, and nothing else keeps a
+mapping's lowest part above it.
 """
 
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ import numpy as np
 from semiquant_ext.arrays import Bools, Floats
 from semiquant_ext.noise.base import InformationRoot, Noise, Parameters
 
-# A share of the limit that stands for a prediction of 0, and keeps every derivative finite.
+# A share of the limit that stands for 0, and keeps every derivative finite.
 _NOTHING = 1e-100
 
 
@@ -41,26 +42,26 @@ class Censored(Noise):
     def counts(self) -> bool:
         return self.family.counts
 
-    @property
-    def _logarithmic(self) -> bool:
-        return not (self.additive or self.counts)
-
-    def _lifted(self, readings: Floats, mean: Floats) -> tuple[Floats, Bools | bool]:
-        """The predictions as the family takes them, and which of them were left as they are."""
-        if not self._logarithmic:
-            return mean, True
-        lower, upper = readings.T
-        vanishes = (lower == -np.inf) & (mean < _NOTHING * upper)
-        return np.where(vanishes, _NOTHING * upper, mean), ~vanishes
+    def _lifted(
+        self, readings: Floats, mean: Floats, parameters: Parameters
+    ) -> tuple[Floats, Parameters, Bools]:
+        """The arguments as the family takes them, and which rows' were left as they are."""
+        (lower, upper), scale = readings.T, parameters[0]
+        if self.additive:
+            vanishes = (lower == -np.inf) & (mean < upper) & (scale <= 0)
+            scale = np.where(vanishes, _NOTHING * (upper - mean), scale)
+        else:
+            vanishes = (lower == -np.inf) & (upper > 0) & (mean <= 0)
+            mean = np.where(vanishes, _NOTHING * upper, mean)
+        return mean, [scale, *parameters[1:]], ~vanishes
 
     def residual(self, readings: Floats, mean: Floats) -> Floats:
-        if self._logarithmic:
-            mean = np.where(mean <= 0, readings, mean)
+        mean = mean if self.additive or self.counts else np.where(mean <= 0, readings, mean)
         return self.family.residual(readings, mean)
 
     def standardised(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
         """Under normal noise, the mean error of the readings that the interval allows."""
-        mean = self._lifted(readings, mean)[0]
+        mean, parameters, _ = self._lifted(readings, mean, parameters)
         root = self.family.information_root(mean, mean, parameters)
         return self.score(readings, mean, parameters)[0] / root[0, 0]
 
@@ -78,16 +79,15 @@ class Censored(Noise):
         return bounds, sides, tails, np.where(is_open, -np.inf, tails[1] - tails[0])
 
     def value(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
-        _, _, tails, gap = self._tails(readings, self._lifted(readings, mean)[0], parameters)
+        _, _, tails, gap = self._tails(readings, *self._lifted(readings, mean, parameters)[:2])
         return -tails[0] - np.log(-np.expm1(gap))
 
     def score(self, readings: Floats, mean: Floats, parameters: Parameters) -> list[Floats]:
-        mean, moves = self._lifted(readings, mean)
+        mean, parameters, moves = self._lifted(readings, mean, parameters)
         bounds, sides, tails, gap = self._tails(readings, mean, parameters)
         slopes = self.family.log_tail_slopes(bounds, sides, mean, parameters, tails)
         ratio, rest = np.exp(gap), np.expm1(gap)
-        by_mean, *others = ((near - ratio * far) / rest for near, far in slopes)
-        return [by_mean * moves, *others]
+        return [np.where(moves, (near - ratio * far) / rest, 0.0) for near, far in slopes]
 
     def information_root(
         self, readings: Floats, mean: Floats, parameters: Parameters
@@ -96,7 +96,7 @@ class Censored(Noise):
 
         A narrow or a missed interval tells as much as a number, and a certain one nothing.
         """
-        mean, moves = self._lifted(readings, mean)
+        mean, parameters, moves = self._lifted(readings, mean, parameters)
         share = moves * np.sqrt(np.abs(np.expm1(-2 * self.value(readings, mean, parameters))))
         root = self.family.information_root(mean, mean, parameters)
         return {key: share * entry for key, entry in root.items()}

@@ -19,6 +19,8 @@ from semiquant_ext.options import choice
 _BACKGROUND = 1e-10
 # The information of a count is 1 / variance, which would freeze a search at a mean of 0.
 _LEAST_VARIANCE = 1e-4
+# No fit's prediction ends this far below 0. See ``_shortfall``.
+_LEAST_MEAN = -0.1
 
 
 @dataclass(frozen=True)
@@ -52,17 +54,20 @@ class NegativeBinomial(Noise):
         return (mean - readings) / _deviation(mean, parameters[0])
 
     def value(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
-        mean, size = _mean_and_size(mean, parameters)
+        shortfall = _shortfall(readings, mean)
+        mean, size = _mean_and_size(mean - shortfall, parameters)
         ways = special.gammaln(readings + 1) - _log_rise(size, readings)
-        return ways + (size + readings) * np.log1p(mean / size) - readings * np.log(mean)
+        value = ways + (size + readings) * np.log1p(mean / size) - readings * np.log(mean)
+        return value + shortfall + shortfall**2 / (2 * _LEAST_VARIANCE)
 
     def score(self, readings: Floats, mean: Floats, parameters: Parameters) -> list[Floats]:
-        mean, size = _mean_and_size(mean, parameters)
+        shortfall = _shortfall(readings, mean)
+        mean, size = _mean_and_size(mean - shortfall, parameters)
         excess = (readings - mean) / (size + mean)
         # In this form nothing cancels as the size grows towards the Poisson limit.
         by_size = np.log1p(excess) - excess + readings / (2 * size * (size + readings))
         by_size += _digamma_rest(size + readings) - _digamma_rest(size)
-        return [-excess * size / mean, by_size * size * size]
+        return [shortfall / _LEAST_VARIANCE - excess * size / mean, by_size * size * size]
 
     def information_root(
         self, readings: Floats, mean: Floats, parameters: Parameters
@@ -73,6 +78,7 @@ class NegativeBinomial(Noise):
         return {(0, 0): 1 / _deviation(mean, dispersion), (1, 1): of_dispersion}
 
     def draw(self, generator: np.random.Generator, mean: Floats, parameters: Parameters) -> Floats:
+        mean = np.where(mean > _LEAST_MEAN, np.maximum(mean, 0.0), mean)
         mean, size = _mean_and_size(mean, parameters)
         valid = (mean < 1e15) & (size < np.inf)
         mean, size = np.where(valid, mean, 1.0), np.where(valid, size, 1.0)
@@ -122,6 +128,14 @@ class _ByMedian(Recentred):
             -slope_by_shape(lambda count: above(count, scale), mean + 1) / by_centre,
             -slope_by_shape(lambda d: above(mean + 1, d), scale, 1 / (mean + 1)) / by_centre,
         )
+
+
+def _shortfall(readings: Floats, mean: Floats) -> Floats:
+    """How far the prediction for a count of 0 lies below 0, where its value is a steep parabola.
+
+    Such counts pull a falling mapping down to 0. Newton's method could not end on a hard wall.
+    """
+    return np.where(readings == 0, np.minimum(mean + _BACKGROUND / 2, 0.0), 0.0)
 
 
 def _mean_and_size(mean: Floats, parameters: Parameters) -> tuple[Floats, Floats]:

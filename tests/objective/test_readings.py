@@ -288,3 +288,39 @@ def test_a_mapping_may_fall_below_zero_where_readings_are_below_a_limit(tmp_path
     found = sq.fit(sq.load(path, mappings={"b": "spline"}), 3, out=tmp_path / "run", **QUIET)
     explanation = found.problem.objective.explain(found.optimize_result[0].x)
     assert explanation.parameters["k2"] == pytest.approx(chain.K2, rel=0.1)
+
+
+def test_proportional_noise_may_vanish_below_a_limit(tmp_path):
+    rows, low = with_a_limit(chain.measurements(lambda y: 10 * y - 3, 0.2), 1.0)
+    path = chain.write(tmp_path, rows, [chain.observable(noise="0.1 * b")])
+    problem, outputs = sq.load(path, mappings={"b": "affine"}), chain.true_outputs(rows)
+
+    def nll(x):
+        means = x[0] + x[1] * outputs
+        family = stats.norm(means, 0.1 * np.maximum(means, 1e-9))
+        return -np.where(low, family.logcdf(1.0), family.logpdf(rows["measurement"])).sum()
+
+    best = optimize.minimize(nll, [-3, 10], method="Nelder-Mead")
+    assert problem.objective(chain.free_vector(problem, {})) == pytest.approx(best.fun, abs=1e-4)
+    chain.assert_exact_gradient(problem, chain.free_vector(problem, {"k1": 1.1}), 1e-4)
+
+
+@pytest.mark.parametrize("limit", [0, 2])
+def test_a_falling_line_of_counts_may_end_at_zero(tmp_path, limit):
+    rows = chain.measurements(lambda y: np.round(14 * np.exp(-3.5 * y)), 0)
+    counts, outputs = rows["measurement"].to_numpy(), chain.true_outputs(rows)
+    rows, low = with_a_limit(rows, limit)
+    path = chain.write(tmp_path, rows, [chain.observable(noise=0.05)])
+    mappings, noise = {"b": sq.Affine(direction="decreasing")}, {"b": "negative_binomial"}
+    problem = sq.load(path, mappings=mappings, noise=noise)
+
+    def nll(x):
+        means = np.maximum(x[0] + x[1] * (outputs.max() - outputs), 0)
+        family = stats.nbinom(20, 20 / (20 + means))
+        return -np.where(low, family.logcdf(limit), family.logpmf(counts)).sum()
+
+    bounds = [(None if limit else 0, None), (0, None)]
+    best = optimize.minimize(nll, [0.1, 5], method="Nelder-Mead", bounds=bounds)
+    assert best.x[0] <= 0
+    assert problem.objective(chain.free_vector(problem, {})) == pytest.approx(best.fun, abs=0.01)
+    chain.assert_exact_gradient(problem, chain.free_vector(problem, {"k1": 1.1}), 1e-4)
