@@ -1,7 +1,7 @@
 """Conditions that were not measured, as further experiments of a study."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,9 +11,10 @@ from semiquant_ext.errors import InputError, suggest
 from semiquant_ext.options import real_number
 from semiquant_ext.tables.consistency import check_targets
 from semiquant_ext.tables.faults import Faults
+from semiquant_ext.tables.formulas import names_in
 from semiquant_ext.tables.layout import Layout
 from semiquant_ext.tables.sbml import read_model_ids
-from semiquant_ext.tables.study import Experiment, Study
+from semiquant_ext.tables.study import Experiment, Period, Study
 
 DEFAULT = "default"
 
@@ -38,23 +39,57 @@ def new_experiments(study: Study, conditions: Any, base: int) -> tuple[Experimen
             f"conditions: expected values by name, as in {{'high': {{'dose': 5}}}}, "
             f"found {conditions!r}."
         )
-    faults, experiments = Faults(), []
+    faults, model = Faults(), read_model_ids(study.files.sbml, study.files.model_origin)
     targets = {str(t): f"condition {name}" for name, changes in conditions.items() for t in changes}
-    check_targets(
-        study, read_model_ids(study.files.sbml, study.files.model_origin), targets, faults
-    )
+    given = _read_by_conditions(study, study.experiments)
+    # Such a parameter acts through the conditions, and the model need not know it.
+    indirect = given - study.model_ids - names_in(o.formula for o in study.observables)
+    check_targets(study, model, {t: at for t, at in targets.items() if t not in indirect}, faults)
     faults.raise_any()
+    like, experiments = study.experiments[base], []
+    read = _read_by_conditions(study, [like])
     for name, changes in conditions.items():
         if name in experiment_ids(study):
             raise InputError(f"The experiment {name!r} exists. Give the new one another name.")
-        periods = list(study.experiments[base].periods)
-        timed = [i for i, period in enumerate(periods) if math.isfinite(period.start)]
-        for target, value in changes.items():
-            number = sympy.Float(real_number(f"{name}: {target}", value))
-            for i in [i for i in timed if target in periods[i].changes] or timed[:1]:
-                periods[i] = replace(periods[i], changes=periods[i].changes | {target: number})
+        numbers = {t: sympy.Float(real_number(f"{name}: {t}", v)) for t, v in changes.items()}
+        if unread := sorted(numbers.keys() & (indirect - read)):
+            raise InputError(
+                f"condition {name}: the experiment {experiment_ids(study)[base]!r} does not use "
+                f"{unread[0]!r} after any pre-equilibration. Make it like one that does."
+            )
+        values = {sympy.Symbol(t, real=True): numbers[t] for t in numbers.keys() & read}
+        periods = [_with_values(p, values) if math.isfinite(p.start) else p for p in like.periods]
+        for target in [t for t in numbers if t not in indirect]:
+            for i in _periods_to_change(like, target, name):
+                changed = periods[i].changes | {target: numbers[target]}
+                periods[i] = replace(periods[i], changes=changed)
         experiments.append(Experiment(str(name), tuple(periods)))
     return tuple(experiments)
+
+
+def _read_by_conditions(study: Study, experiments: Sequence[Experiment]) -> set[str]:
+    """The table's parameters in the values that are set after any pre-equilibration."""
+    periods = (p for e in experiments for p in e.periods if math.isfinite(p.start))
+    names = names_in(value for period in periods for value in period.changes.values())
+    return names & {parameter.id for parameter in study.parameters}
+
+
+def _with_values(period: Period, values: dict[sympy.Symbol, sympy.Float]) -> Period:
+    return replace(period, changes={t: v.xreplace(values) for t, v in period.changes.items()})
+
+
+def _periods_to_change(like: Experiment, target: str, name: str) -> list[int]:
+    """Those that give the dose. A washout stays, and so does a change that builds on the dose."""
+    timed = {i: p.changes for i, p in enumerate(like.periods) if math.isfinite(p.start)}
+    values = {i: changes[target] for i, changes in timed.items() if target in changes}
+    doses = {i: v for i, v in values.items() if not v.is_zero and target not in names_in([v])}
+    if len(set(doses.values())) > 1:
+        raise InputError(
+            f"condition {name}: the experiment {like.id!r} gives {target!r} several values, and "
+            "one number cannot replace them. Put parameters in their place in the condition "
+            "table, refit, and set those."
+        )
+    return list(doses or values) or [min(timed)]
 
 
 def values_in_formulas(layout: Layout, name: str, changes: Mapping[str, Any]) -> dict[int, float]:
@@ -62,7 +97,10 @@ def values_in_formulas(layout: Layout, name: str, changes: Mapping[str, Any]) ->
     study = layout.study
     slots = {parameter.id: slot for slot, parameter in enumerate(study.parameters)}
     read = {t for t in changes if t in slots and slots[t] in layout.likelihood.signal.arguments}
-    if idle := sorted(changes.keys() - read - study.model_ids - study.condition_targets):
+    simulated = study.model_ids | study.condition_targets
+    if idle := sorted(
+        changes.keys() - read - simulated - _read_by_conditions(study, study.experiments)
+    ):
         raise InputError(
             f"condition {name}: {idle[0]!r} has no effect on what is predicted. It is a "
             "placeholder, a noise parameter, or a scale that a mapping has replaced. Leave it out."
