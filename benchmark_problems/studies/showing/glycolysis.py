@@ -18,7 +18,7 @@ _RECOVERED = {
 
 def show(records: list[Record]) -> w.Page:
     parts = {name: w.by_arm([r for r in records if r["part"] == name]) for name in _PARTS}
-    figure, (*axes, last) = w.panels(len(parts) + 1, 3, 2.3, width=3.0)
+    figure, (*axes, last) = w.panels(len(parts) + 1, 3, 2.3, width=3.4)
     tables = {name: _PARTS[name](row, parts[name]) for name, row in zip(parts, axes, strict=True)}
     tables |= successes.show(last, records)
     return w.Page("Hybrid models of glycolysis", figure, tables)

@@ -45,7 +45,7 @@ def show(records: list[Record]) -> w.Page:
     frame = pd.DataFrame(records)
     frame["count"] = frame["unknown"].map(len)
     problems, levels = (list(frame[key].unique()) for key in ("problem", "noise"))
-    figure, axes = w.panels(len(levels), len(problems), 2.2, sharex="col", sharey="col")
+    figure, axes = w.panels(len(levels), len(problems), 2.2, sharey="col")
     rows: dict[str, list[Record]] = {name: [] for name in (*_MEASURES, "parameters", "misses")}
     for (problem, noise), fits in frame.groupby(["problem", "noise"], sort=False):
         case, errors = {"Problem": problem, "Noise": noise}, _errors(fits)
@@ -58,9 +58,8 @@ def show(records: list[Record]) -> w.Page:
         ax = axes[levels.index(noise), problems.index(problem)]
         _draw(ax, scores["distance"])
         ax.set_title(f"{problem}, noise {noise}")
-    for ax in axes[-1]:
-        ax.set_xlabel("unknown mappings")
-        ax.set_ylim(bottom=0)
+    for ax in axes.flat:
+        ax.set(xlabel="unknown mappings", ylim=(0, None), visible=ax.has_data())
     for ax in axes[:, 0]:
         ax.set_ylabel("distance, decades")
     w.legend_below(figure)

@@ -87,7 +87,7 @@ def _start_points(ax: Axes, points: list[Record]) -> pd.DataFrame:
         ax.plot(good, [id_] * len(good), ".", color=w.GREEN, ms=3)
         p = stats.ks_2samp(good, others).pvalue if len(good) and len(others) else np.nan
         rows.append((id_, good.min(), good.max(), good.median(), others.median(), p))
-    ax.set(xlim=(0, 1), xlabel="share of the bounds' range, in log10")
+    ax.set(xlim=(0, 1), xlabel="from lower to upper bound")
     _label_rows(ax, "start points (dots: successes)")
     headings = "Lowest success", "Highest", "Median", "Median of the others", "p"
     return pd.DataFrame(rows, columns=["Parameter", *headings])
