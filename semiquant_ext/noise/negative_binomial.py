@@ -58,7 +58,7 @@ class NegativeBinomial(Noise):
         mean, size = _mean_and_size(mean - shortfall, parameters)
         ways = special.gammaln(readings + 1) - _log_rise(size, readings)
         value = ways + (size + readings) * np.log1p(mean / size) - readings * np.log(mean)
-        return value + shortfall + shortfall**2 / (2 * _LEAST_VARIANCE)
+        return value + _parabola(shortfall)
 
     def score(self, readings: Floats, mean: Floats, parameters: Parameters) -> list[Floats]:
         shortfall = _shortfall(readings, mean)
@@ -78,8 +78,7 @@ class NegativeBinomial(Noise):
         return {(0, 0): 1 / _deviation(mean, dispersion), (1, 1): of_dispersion}
 
     def draw(self, generator: np.random.Generator, mean: Floats, parameters: Parameters) -> Floats:
-        mean = np.where(mean > _LEAST_MEAN, np.maximum(mean, 0.0), mean)
-        mean, size = _mean_and_size(mean, parameters)
+        mean, size = _mean_and_size(_without_dip(mean), parameters)
         valid = (mean < 1e15) & (size < np.inf)
         mean, size = np.where(valid, mean, 1.0), np.where(valid, size, 1.0)
         return np.where(valid, generator.poisson(generator.gamma(size, mean / size)), np.nan)
@@ -112,6 +111,28 @@ class NegativeBinomial(Noise):
 
 @dataclass(frozen=True)
 class _ByMedian(Recentred):
+    def value(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
+        shortfall = _shortfall(readings, mean)
+        return super().value(readings, mean - shortfall, parameters) + _parabola(shortfall)
+
+    def score(self, readings: Floats, mean: Floats, parameters: Parameters) -> list[Floats]:
+        shortfall = _shortfall(readings, mean)
+        by_mean, by_scale = super().score(readings, mean - shortfall, parameters)
+        return [np.where(shortfall < 0, 1 + shortfall / _LEAST_VARIANCE, by_mean), by_scale]
+
+    def standardised(self, readings: Floats, mean: Floats, parameters: Parameters) -> Floats:
+        return super().standardised(readings, mean - _shortfall(readings, mean), parameters)
+
+    def information_root(
+        self, readings: Floats, mean: Floats, parameters: Parameters
+    ) -> InformationRoot:
+        shortfall = _shortfall(readings, mean)
+        root = super().information_root(readings, mean - shortfall, parameters)
+        return root | {(0, 0): np.where(shortfall < 0, _LEAST_VARIANCE**-0.5, root[0, 0])}
+
+    def draw(self, generator: np.random.Generator, mean: Floats, parameters: Parameters) -> Floats:
+        return super().draw(generator, _without_dip(mean), parameters)
+
     def _centre(self, mean: Floats, scale: Floats) -> Floats:
         share = special.betaincinv(mean + 1, 1 / scale, 0.5)
         return np.where(mean > -_BACKGROUND, share / (1 - share) / scale, np.nan)
@@ -136,6 +157,14 @@ def _shortfall(readings: Floats, mean: Floats) -> Floats:
     Such counts pull a falling mapping down to 0. Newton's method could not end on a hard wall.
     """
     return np.where(readings == 0, np.minimum(mean + _BACKGROUND / 2, 0.0), 0.0)
+
+
+def _parabola(shortfall: Floats) -> Floats:
+    return shortfall + shortfall**2 / (2 * _LEAST_VARIANCE)
+
+
+def _without_dip(mean: Floats) -> Floats:
+    return np.where(mean > _LEAST_MEAN, np.maximum(mean, 0.0), mean)
 
 
 def _mean_and_size(mean: Floats, parameters: Parameters) -> tuple[Floats, Floats]:

@@ -85,8 +85,12 @@ def noise_parts(
 ) -> tuple[NoisePart, ...]:
     """The rows of each distinct family, with the censored ones apart."""
     table, members = study.measurements, dict[Noise, list[Ints]]()
+    readings = readings.copy()
     for noise, rows in families:
-        censored = ~np.isnan(table.lower[rows])
+        # A count of at most 0 is known exactly.
+        zero = noise.counts & (table.upper[rows] < 1)
+        readings[rows[zero]] = 0.0
+        censored = ~np.isnan(table.lower[rows]) & ~zero
         for family, part in ((noise, rows[~censored]), (Censored(noise), rows[censored])):
             if len(part):
                 members.setdefault(family, []).append(part)

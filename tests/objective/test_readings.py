@@ -324,3 +324,37 @@ def test_a_falling_line_of_counts_may_end_at_zero(tmp_path, limit):
     assert best.x[0] <= 0
     assert problem.objective(chain.free_vector(problem, {})) == pytest.approx(best.fun, abs=0.01)
     chain.assert_exact_gradient(problem, chain.free_vector(problem, {"k1": 1.1}), 1e-4)
+
+
+def falling_counts(folder, rows, location="mean"):
+    path = chain.write(folder, rows, [chain.observable(noise=0.05)])
+    mappings, noise = {"b": sq.Affine(direction="decreasing")}, {"b": sq.NegativeBinomial(location)}
+    return sq.load(path, mappings=mappings, noise=noise)
+
+
+def test_a_count_of_at_most_zero_is_a_count_of_zero(tmp_path):
+    rows = chain.measurements(lambda y: np.round(14 * np.exp(-3.5 * y)), 0)
+    limited, low = with_a_limit(rows, 0.5)
+    assert low.any()
+    values = []
+    for name, own in ("exact", rows), ("limited", limited):
+        (tmp_path / name).mkdir()
+        problem = falling_counts(tmp_path / name, own)
+        values.append(problem.objective(chain.free_vector(problem, {})))
+    assert np.isfinite(values[0]) and values[1] == pytest.approx(values[0], abs=1e-6)
+
+
+def test_a_falling_median_of_counts_may_end_at_zero(tmp_path):
+    rows = chain.measurements(lambda y: np.round(14 * np.exp(-3.5 * y)), 0)
+    counts, outputs = rows["measurement"].to_numpy(), chain.true_outputs(rows)
+    problem = falling_counts(tmp_path, rows, "median")
+
+    def nll(x):
+        medians = x[0] + x[1] * (outputs.max() - outputs)
+        chances = stats.beta(20, medians + 1).median()
+        return -stats.nbinom(20, chances).logpmf(counts).sum()
+
+    best = optimize.minimize(nll, [0.1, 5], method="Nelder-Mead", bounds=[(0, None), (0, None)])
+    assert best.x[0] == 0
+    assert problem.objective(chain.free_vector(problem, {})) == pytest.approx(best.fun, abs=0.02)
+    chain.assert_exact_gradient(problem, chain.free_vector(problem, {"k1": 1.1}), 1e-4)
