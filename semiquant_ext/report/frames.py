@@ -5,13 +5,19 @@ import pandas as pd
 from pypesto import Problem
 
 from semiquant_ext.objective.explanation import Explanation
+from semiquant_ext.objective.problem import build_problem
+from semiquant_ext.search.space import Region
 from semiquant_ext.tables.layout import Layout
+from semiquant_ext.tables.schema import FLAGS
 
 _MAPPING_POINTS = 101
 
 
 def parameter_frame(problem: Problem, best: Explanation) -> pd.DataFrame:
-    """The user's parameter table with the estimates as nominal values: still valid PEtab."""
+    """The user's parameter table with the estimates as nominal values: still valid PEtab.
+
+    It has what was fixed, freed or bounded on the pyPESTO problem, too.
+    """
     layout: Layout = problem.objective.evaluator.layout
     table = layout.study.files.frame("parameters")
     stated, estimates = layout.study.stated, best.parameters | best.inner_parameters
@@ -22,13 +28,19 @@ def parameter_frame(problem: Problem, best: Explanation) -> pd.DataFrame:
             for p, used in zip(stated, layout.parameters, strict=False)
         ]
     )
-    bounds = np.array([(p.lower, p.upper) for p in stated]).reshape(-1, 2).T
-    for column, bound in zip(("lowerBound", "upperBound"), bounds, strict=True):
+    edited, unedited = Region.of(problem), Region.of(build_problem(problem.objective))
+    is_free, was_free = (np.isin(np.arange(len(stated)), r.free) for r in (edited, unedited))
+    flags = np.take(FLAGS[layout.study.files.version], is_free.astype(int))
+    table["estimate"] = np.where(is_free == was_free, table["estimate"], flags)
+    for column, side in ("lowerBound", "lower"), ("upperBound", "upper"):
+        own, before = (getattr(region, side)[: len(stated)] for region in (edited, unedited))
+        moved = is_free & (own != before)
+        bound = np.where(moved, own, [getattr(p, side) for p in stated])
         # A value on its bound may come back from the log scale a rounding error outside it.
         values = np.where(np.isclose(values, bound, rtol=1e-13, atol=0), bound, values)
         # Other tools take no blank for an open bound.
         cells = layout.study.files.tables["parameters"][column]
-        table[column] = np.where(cells == "", bound, cells)
+        table[column] = np.where((cells == "") | moved, bound, cells)
     return table.assign(nominalValue=values)
 
 

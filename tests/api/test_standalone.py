@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import semiquant_ext as sq
-from tests.fits import contents, fit, starts, summary
+from tests.fits import contents, fit, starts, summary, table
 
 
 @pytest.mark.parametrize("hierarchical", [True, False])
@@ -34,6 +34,16 @@ def test_a_moved_run_opens_and_goes_on(path, run, tmp_path, hierarchical):
     sq.write_report(moved)
     assert (moved / "summary.json").read_bytes() == before[Path("summary.json")]
     assert starts(sq.resume(moved, 2, workers=1, progress=False)) == unbroken
+
+
+def test_the_table_of_estimates_has_what_was_fixed_and_bounded_in_python(path, run):
+    problem = sq.load(path)
+    problem.fix_parameters(1, np.log10(0.35))
+    problem.ub_full[0] = problem.ub_init_full[0] = 3
+    fit(problem, 1, out=run)
+    k1, k2 = table(run, "parameters.tsv").iloc[:2].itertuples()
+    assert (k1.estimate, k1.lowerBound, k1.upperBound) == (1, 1e-3, pytest.approx(1000))
+    assert (k2.estimate, k2.upperBound, k2.nominalValue) == (0, 100, pytest.approx(0.35))
 
 
 def test_a_run_is_text_apart_from_its_hdf5_file(path, run):
