@@ -8,8 +8,9 @@ import numpy as np
 from semiquant_ext.arrays import Floats
 from semiquant_ext.objective.evaluator import EvaluationError
 from semiquant_ext.search.descent import Descent
-from semiquant_ext.search.optimizers import Task, brief_descent, finish_roughly_found
+from semiquant_ext.search.optimizers import brief_descent, finish_roughly_found
 from semiquant_ext.search.space import Space
+from semiquant_ext.search.task import Task
 from semiquant_ext.search.walk import Effort, Landing, attempt
 
 _SHARES = (0.4, 0.55, 0.75)

@@ -10,9 +10,9 @@ from dataclasses import replace
 from semiquant_ext.objective.evaluator import EvaluationError, Point
 from semiquant_ext.search.descent import Descent, Patience
 from semiquant_ext.search.goodness import GoodFit
-from semiquant_ext.search.optimizers import Optimizer, Task
 from semiquant_ext.search.oscillation import find_oscillation, swings_too_seldom
 from semiquant_ext.search.swings import Rhythm, find_rhythm
+from semiquant_ext.search.task import Optimizer, Task
 from semiquant_ext.search.walk import Landing, Limits
 
 _MOST_OSCILLATIONS = 5

@@ -13,10 +13,17 @@ from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.options import real_number, whole_number
 from semiquant_ext.search import optimizers
 from semiquant_ext.search.horizon import growing_horizon
-from semiquant_ext.search.optimizers import Optimizer, restarted
+from semiquant_ext.search.optimizers import restarted
 from semiquant_ext.search.prelude import from_an_oscillation
+from semiquant_ext.search.scipy_optimizers import (
+    direction_set,
+    least_squares,
+    quasi_newton,
+    whitened_quasi_newton,
+)
 from semiquant_ext.search.shooting.knots import PLACEMENTS, place_knots
 from semiquant_ext.search.shooting.optimizer import MultipleShooting
+from semiquant_ext.search.task import Optimizer
 from semiquant_ext.search.walk import Limits
 
 Choice: TypeAlias = str | pypesto.optimize.Optimizer
@@ -29,9 +36,9 @@ DEFAULT_SEGMENTS, MAX_SEGMENTS = 4, 64
 _OPTIMIZERS: dict[str, Optimizer] = {
     DEFAULT: restarted(optimizers.trust_region("hybrid")),
     "gntr": restarted(optimizers.trust_region("fisher")),
-    "trf": restarted(optimizers.least_squares),
-    "lbfgs": restarted(optimizers.quasi_newton, optimizers.whitened_quasi_newton),
-    "powell": optimizers.direction_set,
+    "trf": restarted(least_squares),
+    "lbfgs": restarted(quasi_newton, whitened_quasi_newton),
+    "powell": direction_set,
     # A population as wide as usual would lose an oscillation that it was given.
     "cmaes": from_an_oscillation(partial(optimizers.evolution, spread=0.1), optimizers.evolution),
     "horizon": growing_horizon,

@@ -17,10 +17,10 @@ from semiquant_ext.runs.records import Record
 from semiquant_ext.search.approach import Approach
 from semiquant_ext.search.beginning import Beginning, choose_beginning, first_space
 from semiquant_ext.search.deadline import Deadline, OutOfTime
-from semiquant_ext.search.optimizers import Task
 from semiquant_ext.search.recording import record_failure, record_landing
 from semiquant_ext.search.settings import DEFAULT, Choice, SearchSettings
 from semiquant_ext.search.space import Region, Space
+from semiquant_ext.search.task import Task
 from semiquant_ext.search.terrain import Terrain
 from semiquant_ext.search.walk import ITERATION_LIMIT, OPTIMUM, STALLED, TIME_LIMIT, Effort, Landing
 

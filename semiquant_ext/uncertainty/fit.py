@@ -13,9 +13,10 @@ from semiquant_ext.objective.adapter import Objective
 from semiquant_ext.objective.evaluator import EvaluationError, Evaluator, Point, plan_inner
 from semiquant_ext.search.accuracies import Spaces
 from semiquant_ext.search.descent import Descent, Patience
-from semiquant_ext.search.optimizers import Task, restarted
+from semiquant_ext.search.optimizers import restarted
 from semiquant_ext.search.results import best_vector
 from semiquant_ext.search.space import Region, Space
+from semiquant_ext.search.task import Task
 from semiquant_ext.search.walk import OPTIMUM, Effort, Landing, Limits
 from semiquant_ext.search.watch import watched
 from semiquant_ext.simulation.protocol import Accuracy

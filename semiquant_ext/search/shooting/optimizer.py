@@ -9,10 +9,11 @@ import numpy as np
 from semiquant_ext.arrays import Floats
 from semiquant_ext.objective.evaluator import EvaluationError, Point
 from semiquant_ext.search.descent import Descent, Patience
-from semiquant_ext.search.optimizers import Task, finish_roughly_found
+from semiquant_ext.search.optimizers import finish_roughly_found
 from semiquant_ext.search.shooting.knots import Knots, ladder
 from semiquant_ext.search.shooting.lagrangian import CutPoint, CutSpace
 from semiquant_ext.search.shooting.segments import Segments, Trajectory
+from semiquant_ext.search.task import Task
 from semiquant_ext.search.walk import Landing, Limits, attempt
 
 DEFECTS = "continuity_defects"
