@@ -5,6 +5,7 @@ import pypesto
 import pytest
 
 from benchmark_problems import conformance
+from semiquant_ext.objective import gradient_check
 
 SOLUTION = "llh: -1.5\ntol_llh: 0.001\nunnorm_log_posterior: -4\ntol_unnorm_log_posterior: 0.001\n"
 
@@ -30,8 +31,10 @@ def test_status_follows_likelihood_posterior_and_gradient(
     objective.explain = lambda x: SimpleNamespace(nll=nll, value=value)
     problem = pypesto.Problem(objective, [-5], [5], copy_objective=False)
     monkeypatch.setattr(conformance, "sq", SimpleNamespace(load=lambda path, **options: problem))
+    monkeypatch.setattr(gradient_check, "_tightened", lambda exact: exact)
     assert conformance.main([*suite, "--only", "v2/"]) == status
-    assert f"{1 - status} of 1 cases agree" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert f"{1 - status} of 1 cases agree" in printed and "gradient off by" in printed
 
 
 def test_a_case_that_cannot_load_is_a_miss_and_the_rest_go_on(suite, capsys):
