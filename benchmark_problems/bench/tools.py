@@ -2,9 +2,11 @@
 
 import logging
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
+from unittest.mock import patch
 
 import fides
 import numpy as np
@@ -17,6 +19,7 @@ import semiquant_ext as sq
 from benchmark_problems.bench.records import digest, library_versions, source_digest
 from semiquant_ext.api import DEFAULT_STARTS
 from semiquant_ext.arrays import Floats
+from semiquant_ext.simulation.build import path_with_build_tools
 
 PAPER_SPLINE = {"spline_ratio": 0.5}
 """pyPESTO's default. Given to this package's importer, it selects the paper's spline."""
@@ -74,7 +77,9 @@ class Stock:
             hierarchical="measurementType" in tables.measurement_df,
             inner_options=case.inner_options,
         )
-        return importer.create_problem(verbose=logging.ERROR)
+        # AMICI finds swig only in an activated environment.
+        with patch.dict(os.environ, PATH=path_with_build_tools()):
+            return importer.create_problem(verbose=logging.ERROR)
 
     def search(self, problem: pypesto.Problem, batch: int) -> pypesto.Result:
         # The distribution of pyPESTO's own start points, but seeded.

@@ -32,7 +32,8 @@ def check_compiler() -> None:
     named = os.environ.get("CXX", "").split()[:1]
     # On Windows, CMake finds Visual Studio without the help of PATH.
     if os.name != "nt" and not any(
-        shutil.which(name, path=_search_path()) for name in named or ["c++", "g++", "clang++"]
+        shutil.which(name, path=path_with_build_tools())
+        for name in named or ["c++", "g++", "clang++"]
     ):
         raise SemiquantError(
             f"No C++ compiler{f' {named[0]!r} (set by CXX)' if named else ''} was found, and the "
@@ -46,7 +47,7 @@ def build(dynamics: Dynamics, name: str, folder: Path, log: Path) -> None:
     _generate(dynamics, name, folder)
     with (folder / "CMakeLists.txt").open("a", encoding="utf-8") as file:
         file.write(CMAKE_SETTINGS)
-    environment = {"AMICI_PARALLEL_COMPILE": "2", **os.environ, "PATH": _search_path()}
+    environment = {"AMICI_PARALLEL_COMPILE": "2", **os.environ, "PATH": path_with_build_tools()}
     command = [sys.executable, "setup.py", "build_ext", "--build-lib=.", "--build-temp=build"]
     with log.open("wb") as output:
         status = subprocess.call(
@@ -78,7 +79,7 @@ def finite_at_zero(formula: sympy.Basic) -> sympy.Basic:
     return formula.xreplace(shifted)
 
 
-def _search_path() -> str:
+def path_with_build_tools() -> str:
     """CMake, Ninja and SWIG are installed beside Python, whose folder may not be on PATH."""
     return os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
 

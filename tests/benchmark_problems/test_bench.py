@@ -1,10 +1,12 @@
 import json
 import math
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
 import petab.v1 as petab
 import pypesto
+import pypesto.petab
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,9 +16,10 @@ from benchmark_problems.bench import arm, cases
 from benchmark_problems.bench.accuracy import mapping_error
 from benchmark_problems.bench.rates import Ratio, Tally, geometric_mean, rate_ratio, tally
 from benchmark_problems.bench.report import Table, write_report
-from benchmark_problems.bench.tools import Case
+from benchmark_problems.bench.tools import Case, Stock
 from benchmark_problems.generate import generate
 from benchmark_problems.truth import read_truth
+from semiquant_ext.examples import locate
 
 
 def record(batch, *values):
@@ -141,3 +144,13 @@ def test_report_writes_null_for_an_open_interval(tmp_path):
     assert "| m1 | at least 9 |" in write_report(tmp_path, {"default": table})
     figures = json.loads((tmp_path / "results.json").read_text())
     assert figures["default"] == {"m1": {"ratio": {"high": None}}}
+
+
+def test_pypesto_finds_the_build_tools_of_an_environment_that_is_not_active(tmp_path, monkeypatch):
+    class Importer:
+        def __init__(self, *_, **__):
+            self.create_problem = lambda verbose: shutil.which("swig")
+
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(pypesto.petab, "PetabImporter", Importer)
+    assert Stock(tmp_path).load(Case("t1", locate("t1")))
