@@ -53,7 +53,7 @@ sizes:
       boehm: {starts: 10, verdict: true}
       elowitz: {starts: 10, verdict: true}
       fiedler: {starts: 0, verdict: true}
-      raia: {starts: 0}
+      raia: {starts: 0, verdict: true}
 
   paper:
     fret: {data_sets: 10, starts: 1000}
