@@ -11,7 +11,7 @@ from semiquant_ext.errors import InputError, suggest
 from semiquant_ext.options import real_number
 from semiquant_ext.tables.consistency import check_targets
 from semiquant_ext.tables.faults import Faults
-from semiquant_ext.tables.formulas import names_in
+from semiquant_ext.tables.formulas import names_in, symbol
 from semiquant_ext.tables.layout import Layout
 from semiquant_ext.tables.sbml import read_model_ids
 from semiquant_ext.tables.study import Experiment, Period, Study
@@ -57,7 +57,7 @@ def new_experiments(study: Study, conditions: Any, base: int) -> tuple[Experimen
                 f"condition {name}: the experiment {experiment_ids(study)[base]!r} does not use "
                 f"{unread[0]!r} after any pre-equilibration. Make it like one that does."
             )
-        values = {sympy.Symbol(t, real=True): numbers[t] for t in numbers.keys() & read}
+        values = {symbol(t): numbers[t] for t in numbers.keys() & read}
         periods = [_with_values(p, values) if math.isfinite(p.start) else p for p in like.periods]
         for target in [t for t in numbers if t not in indirect]:
             for i in _periods_to_change(like, target, name):
